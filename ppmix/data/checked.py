@@ -1,0 +1,171 @@
+"""Rows that have been checked against a model."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from ppmix.data.frames import feature_columns
+from ppmix.spec import Mixture, require_mixture
+
+MAX_COLUMNS = 1000
+MAX_COUNT = 1e11  # beyond it, rounding in x log(rate) - log(x!) passes a thousandth of a nat
+MAX_MAGNITUDE = 1e100  # squares and their sums must stay finite
+
+
+@dataclass(frozen=True)
+class Data:
+    """Checked rows, with their weights and exposures."""
+
+    x: Any  # (N, D) C-ordered float64; or, left where it is, a memory map or a Dask array
+    weight: Any = None  # (N,)
+    exposure: Any = None  # (N,)
+    names: tuple[str, ...] | None = None  # a frame's column names
+    vector: bool = False  # x came as (N,), so a Poisson mixture's rates are shown as (K,)
+    left_out: dict[str, str] = field(default_factory=dict)  # column name: why it is not a feature
+
+    @property
+    def n(self) -> int:
+        return self.x.shape[0]
+
+    @property
+    def d(self) -> int:
+        return self.x.shape[1]
+
+    @property
+    def features(self) -> list[Any]:
+        """The `feature` coordinate."""
+        return list(self.names or range(self.d))
+
+    @cached_property
+    def total(self) -> float:
+        """The number of rows that the weights stand for."""
+        return float(self.n if self.weight is None else self.weight.sum())
+
+    def column(self, index: int) -> str:
+        return f"column {self.features[index]!r}"
+
+    def take(self, rows: Any) -> "Data":
+        """Some of the rows, in memory."""
+        parts = {name: getattr(self, name) for name in ("x", "weight", "exposure")}
+        taken: dict[str, Any] = {
+            name: np.ascontiguousarray(part[rows], dtype=np.float64)
+            for name, part in parts.items()
+            if part is not None
+        }
+        return replace(self, **taken)
+
+    def in_memory(self, who: str) -> "Data":
+        """All the rows as plain arrays, for a method that cannot work through them in chunks."""
+        if not isinstance(self.x, np.ndarray):
+            raise TypeError(
+                f"{who} needs all rows in memory, but x is a Dask collection; "
+                "call x.compute() first, or use kmeans, em, vb or gibbs"
+            )
+        return self.take(slice(None))
+
+    def require_whole_weights(self, who: str) -> None:
+        if self.weight is not None and (fractional := self.weight % 1 != 0).any():
+            row = int(fractional.argmax())
+            raise ValueError(
+                f"{who} gives each row a label, so it needs whole sample_weight, but row {row} has "
+                f"{float(self.weight[row]):g}; round the weights, or use em, vb or nuts"
+            )
+
+    def repeated(self, who: str, most: int) -> "Data":
+        """The rows in memory, each written out as often as its weight says."""
+        data = self.in_memory(who)
+        data.require_whole_weights(who)
+        if data.total > most:
+            raise ValueError(
+                f"{who} visits rows one at a time and takes at most {most:,}, "
+                f"got {data.total:,.0f}; use gibbs or vb"
+            )
+        if data.weight is None:
+            return data
+        return replace(data.take(np.repeat(np.arange(data.n), data.weight.astype(np.int64))), weight=None)
+
+
+def as_data(
+    model: Mixture,
+    x: Any,
+    sample_weight: Any = None,
+    exposure: Any = None,
+    columns: Sequence[str] | None = None,
+) -> Data:
+    """Check `x` for this model. `columns` picks a frame's columns by name."""
+    require_mixture(model)
+    data = x if isinstance(x, Data) else _rows(x, columns)
+    if data.n == 0 or data.d == 0:
+        raise ValueError(f"x has no {'rows' if data.n == 0 else 'numeric columns'}")
+    if data.d > MAX_COLUMNS:
+        raise ValueError(
+            f"x has {data.d:,} columns, past the limit of {MAX_COLUMNS:,}; are rows and columns swapped?"
+        )
+    model.check_columns(data.d)
+    if sample_weight is not None:
+        data = replace(data, weight=_per_row("sample_weight", sample_weight, data.n, zero_allowed=True))
+        if data.total == 0:
+            raise ValueError("sample_weight is zero for every row")
+    if exposure is not None:
+        data = replace(data, exposure=_per_row("exposure", exposure, data.n, zero_allowed=False))
+    if data.exposure is not None and model.family != "poisson":
+        raise ValueError("exposure is for counts; use a PoissonMixture, or leave it out")
+    _check_values(data, counts=model.family == "poisson")
+    return data
+
+
+def _floats(name: str, values: Any) -> np.ndarray:
+    if np.ma.isMaskedArray(values):
+        values = values.astype(np.float64).filled(np.nan)
+    try:
+        if np.asarray(values).dtype.kind in "cMm":
+            raise TypeError(f"it holds {np.asarray(values).dtype}")
+        return np.asarray(values, dtype=np.float64, order="C")
+    except (TypeError, ValueError) as error:
+        raise TypeError(f"{name} must be a dense array of real numbers: {error}") from None
+
+
+def _rows(x: Any, columns: Sequence[str] | None) -> Data:
+    if hasattr(x, "columns") or hasattr(x, "to_frame"):
+        values, names, left_out = feature_columns(x, columns)
+        return Data(_floats("x", values), names=names, vector=not hasattr(x, "columns"), left_out=left_out)
+    values = _floats("x", x)
+    if values.ndim not in (1, 2):
+        raise ValueError(f"x must be a vector or a matrix of rows, got shape {values.shape}")
+    return Data(values[:, None] if values.ndim == 1 else values, vector=values.ndim == 1)
+
+
+def _per_row(name: str, values: Any, n: int, zero_allowed: bool) -> np.ndarray:
+    array = _floats(name, values)
+    if array.ndim == 0:
+        array = np.full(n, array)
+    if array.shape != (n,):
+        raise ValueError(f"{name} must have one value for each of the {n:,} rows, got shape {array.shape}")
+    good = (array >= 0 if zero_allowed else array > 0) & (array < MAX_MAGNITUDE)
+    if not good.all():
+        row = int(good.argmin())
+        kind = "zero or more" if zero_allowed else "positive"
+        raise ValueError(f"{name} must be finite and {kind}, but row {row} has {array[row]:g}")
+    return array
+
+
+def _check_values(data: Data, counts: bool) -> None:
+    x = data.x
+    low, high = (0, MAX_COUNT) if counts else (-MAX_MAGNITUDE, MAX_MAGNITUDE)
+    if low <= x.min() and x.max() <= high and not (counts and (x != np.floor(x)).any()):
+        return
+    good = (low <= x) & (x <= high) & ((x == np.floor(x)) | (not counts))
+    row, column = divmod(int(good.argmin()), data.d)
+    value = x[row, column]
+    if not np.isfinite(value):
+        reason = f"is {'empty (NaN)' if np.isnan(value) else 'infinite'}; drop the row or fill the cell"
+    elif abs(value) > high:
+        reason = f"is {value:g}, past the limit of {high:g}; " + (
+            "model such counts as Gaussian" if counts else "change its units"
+        )
+    else:
+        reason = f"is {value:.15g}, not a count (0, 1, 2, ...); for measurements use the Gaussian family"
+    raise ValueError(f"row {row}, {data.column(column)} {reason}")

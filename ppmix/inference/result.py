@@ -1,0 +1,53 @@
+"""What every method hands back, in plain arrays and the data's own units."""
+
+from dataclasses import dataclass, field
+from typing import Literal
+
+import numpy as np
+
+from ppmix.spec import Arrays
+
+MAX_DRAW_BYTES = 2 * 2**30
+
+
+@dataclass(frozen=True)
+class Finding:
+    """Something that a user should know about a fit. A "problem" means that it has not converged."""
+
+    code: str
+    severity: Literal["note", "warning", "problem"]
+    message: str
+    remedy: str
+
+    def __str__(self) -> str:
+        return f"{self.message} {self.remedy}"
+
+
+@dataclass
+class Result:
+    """One method's answer.
+
+    Parameters are `weights` (K,), and `means` (K, D) and `covariances` (K, D, D), or `rates` (K, D).
+    `draws` and `sample_stats` have (chain, draw) in front, and are not yet relabelled.
+    """
+
+    params: Arrays | None = None
+    draws: Arrays | None = None
+    sample_stats: Arrays = field(default_factory=dict)
+    # The objective by iteration, and the seconds since the method began at each of its values.
+    history: np.ndarray = field(default_factory=lambda: np.empty(0))
+    history_seconds: np.ndarray = field(default_factory=lambda: np.empty(0))
+    objective: float | None = None
+    objective_error: float = 0.0
+    findings: list[Finding] = field(default_factory=list)
+    compile_seconds: float = 0.0
+
+
+def require_room(draws: int, numbers_each: int) -> None:
+    """Refuse, before anything is allocated, draws that would not fit in the memory allowed for them."""
+    size = 8 * draws * numbers_each
+    if size > MAX_DRAW_BYTES:
+        raise ValueError(
+            f"{draws:,} draws of {numbers_each:,} numbers need {size / 2**30:.1f} GiB, past the limit of "
+            f"{MAX_DRAW_BYTES // 2**30} GiB; ask for fewer draws or chains, or use method='vb' or 'em'"
+        )
