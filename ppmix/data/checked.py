@@ -119,7 +119,7 @@ def as_data(
 
 def _floats(name: str, values: Any) -> np.ndarray:
     if np.ma.isMaskedArray(values):
-        values = values.astype(np.float64).filled(np.nan)
+        values = np.ma.filled(values.astype(np.float64), np.nan)
     try:
         if np.asarray(values).dtype.kind in "cMm":
             raise TypeError(f"it holds {np.asarray(values).dtype}")

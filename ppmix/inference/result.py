@@ -1,7 +1,7 @@
 """What every method hands back, in plain arrays and the data's own units."""
 
 from dataclasses import dataclass, field
-from typing import Literal
+from typing import Literal, Protocol
 
 import numpy as np
 
@@ -41,6 +41,17 @@ class Result:
     objective_error: float = 0.0
     findings: list[Finding] = field(default_factory=list)
     compile_seconds: float = 0.0
+
+
+class Starts(Protocol):
+    """Good places for a sampler or an optimiser to begin, found by a search of the posterior's modes."""
+
+    @property
+    def centre(self) -> Arrays:
+        """Typical parameters of the best mode."""
+
+    def draw(self, count: int, rng: np.random.Generator) -> Arrays:
+        """`count` parameter sets on a leading axis, spread over the modes of comparable mass."""
 
 
 def require_room(draws: int, numbers_each: int) -> None:
