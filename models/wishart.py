@@ -62,9 +62,12 @@ class Wishart(Transform):
         root = pt.linalg.cholesky(pt.linalg.inv(inverse_scale)) @ (chi * self.eye + normal * self.below)
         return root @ root.mT
 
-    def backward(self, value: Any, *inputs: Any) -> Any:
+    def root(self, value: Any) -> Any:
         entries = pt.as_tensor(value)[..., self.slots]
-        root = pt.exp(entries * self.eye) * self.eye + entries * self.below
+        return pt.exp(entries * self.eye) * self.eye + entries * self.below
+
+    def backward(self, value: Any, *inputs: Any) -> Any:
+        root = self.root(value)
         root.tag.lower_triangular = True  # lets PyTensor replace cholesky(L L') by L
         return root @ root.mT
 

@@ -1,0 +1,165 @@
+"""NUTS on the PyMC specs: nutpie on the marginal form, and PyMC's step methods on the latent form."""
+
+import os
+import threading
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor, wait
+from typing import Any
+
+import numpy as np
+import nutpie
+import pymc as pm
+from numba import njit
+from nutpie.compiled_pyfunc import from_pyfunc
+from pymc.blocking import RaveledVars
+
+from ppmix import progress
+from ppmix.data import Data
+from ppmix.inference.reference.bridge import as_model, interpreted
+from ppmix.inference.reference.coordinates import Coordinates
+from ppmix.inference.reference.density import Density, require_room_for
+from ppmix.inference.result import Result, Starts
+from ppmix.spec import Arrays, Mixture, positive_number, whole_number
+
+MAX_LATENT_ROWS = 2000
+STATS = ("diverging", "energy", "step_size", "n_steps")
+
+# A chain's draws of u, and its statistics.
+type Chain = tuple[np.ndarray, Arrays]
+
+
+def nuts(
+    model: Mixture, data: Data, starts: Starts, rng: np.random.Generator, *,
+    chains: int = 4, draws: int = 1000, tune: int = 500, cores: int | None = None,
+    target_accept: float = 0.85,
+) -> Result:  # fmt: skip
+    """NUTS with the labels summed out, adapting a mass matrix that is diagonal plus low rank."""
+    _check(model, data, chains, draws, tune, cores, target_accept)
+    density = Density(model, data.in_memory("nuts"), starts.centre)
+    frames = [Coordinates(density, u) for u in _starts(density, starts, chains, rng)]
+    stop, done = threading.Event(), [0] * chains
+
+    def run(chain: int, seed: int) -> Chain:
+        def logp(z: np.ndarray) -> tuple[float, np.ndarray]:
+            if stop.is_set():
+                raise InterruptedError
+            return frames[chain](z)
+
+        def record(z: np.ndarray) -> Arrays:
+            done[chain] += 1
+            return {"u": frames[chain].flat(z)}
+
+        target = from_pyfunc(
+            density.size, lambda: logp, lambda *seeds: record, [np.dtype(float)], [(density.size,)], ["u"],
+            make_initial_point_fn=lambda seed: np.zeros(density.size),
+        )  # fmt: skip
+        trace = nutpie.sample(
+            target, chains=1, cores=1, draws=draws, tune=tune, seed=seed, target_accept=target_accept,
+            save_warmup=False, progress_bar=False, adaptation="low_rank",
+        )  # fmt: skip
+        return trace.posterior["u"].values[0], {name: trace.sample_stats[name].values[0] for name in STATS}
+
+    with (
+        progress.bar("nuts", chains * (tune + draws), "draw") as advance,
+        ThreadPoolExecutor(min(chains, cores or os.cpu_count() or 1)) as pool,
+    ):
+        try:
+            runs, shown = [pool.submit(run, c, int(rng.integers(2**63))) for c in range(chains)], 0
+            while wait(runs, timeout=0.2).not_done:
+                advance(-shown + (shown := sum(done)))
+        finally:
+            stop.set()
+    return _result(density, [run.result() for run in runs])
+
+
+def nuts_latent(
+    model: Mixture, data: Data, starts: Starts, rng: np.random.Generator, *,
+    chains: int = 4, draws: int = 1000, tune: int = 500, cores: int | None = None,
+    target_accept: float = 0.85,
+) -> Result:  # fmt: skip
+    """PyMC's NUTS given the labels, in turn with its Gibbs-Metropolis step for the labels.
+
+    These steps are written in Python, so the chains run one after another, whatever `cores` allows.
+    """
+    _check(model, data, chains, draws, tune, cores, target_accept)
+    density = Density(model, data.repeated("nuts_latent", MAX_LATENT_ROWS), starts.centre, latent=True)
+    with progress.bar("nuts_latent", chains * (tune + draws), "draw") as advance, interpreted():
+        runs = [
+            _latent_chain(density, u, stream, draws, tune, target_accept, advance)
+            for u, stream in zip(_starts(density, starts, chains, rng), rng.spawn(chains), strict=True)
+        ]
+    return _result(density, runs)
+
+
+def _latent_chain(
+    density: Density, u: np.ndarray, rng: np.random.Generator, draws: int, tune: int, target_accept: float,
+    advance: Callable,
+) -> Chain:  # fmt: skip
+    scores = density.label_scores(u)
+    labels = (scores + rng.gumbel(size=scores.shape)).argmax(axis=1)
+    density.set_labels(labels)
+    frame, point = Coordinates(density, u), {"z": np.zeros(density.size)}
+    move = pm.NUTS(model=as_model(frame, density.size), target_accept=target_accept, rng=rng.spawn(1)[0])
+    relabel = _label_step(len(labels), density.k, rng)
+    kept, stats = np.empty((draws, density.size)), np.empty((len(STATS), draws))
+    for draw in range(-tune, draws):
+        if draw == 0:
+            move.stop_tuning()
+        point, (report,) = move.step(point)
+        u = frame.flat(point["z"])
+        labels = relabel(labels, density.label_scores(u))
+        density.set_labels(labels)
+        if draw >= 0:
+            kept[draw], stats[:, draw] = u, [report[name.replace("n_steps", "tree_size")] for name in STATS]
+        advance(1)
+    return kept, dict(zip(STATS, stats, strict=True))
+
+
+def _label_step(n: int, k: int, rng: np.random.Generator) -> Callable:
+    """(labels, scores (N, K)) -> labels, by the step method that PyMC assigns to them.
+
+    It asks for the whole density after each proposal. Only the labels change within a sweep, so it is
+    answered from the spec's own terms for each row and label.
+    """
+    if k == 1:
+        return lambda labels, scores: labels
+    with pm.Model():
+        variable = pm.Categorical("labels", np.full(k, 1 / k), shape=n)
+        method = pm.BinaryGibbsMetropolis if k == 2 else pm.CategoricalGibbsMetropolis
+        step: Any = method([variable], rng=rng.spawn(1)[0])
+
+    def sweep(labels: np.ndarray, scores: np.ndarray) -> np.ndarray:
+        terms = scores - scores.max(axis=1, keepdims=True)
+        return step.astep(RaveledVars(labels, ()), lambda q: _total(terms, q.data))[0].data
+
+    return sweep
+
+
+@njit(cache=True, fastmath={"reassoc"})
+def _total(terms: np.ndarray, labels: np.ndarray) -> float:
+    total = 0.0
+    for row in range(len(labels)):
+        total += terms[row, np.uint64(labels[row])]
+    return total
+
+
+def _check(
+    model: Mixture, data: Data, chains: int, draws: int, tune: int, cores: int | None, target_accept: float
+) -> None:
+    whole_number("cores", 1 if cores is None else cores, 1)
+    if positive_number("target_accept", target_accept) >= 1:
+        raise ValueError(f"target_accept must be below 1, got {target_accept}")
+    length = whole_number("draws", draws, 1) + whole_number("tune", tune, 1)
+    require_room_for(whole_number("chains", chains, 1) * length, model, data)
+
+
+def _starts(density: Density, starts: Starts, chains: int, rng: np.random.Generator) -> list[np.ndarray]:
+    drawn = starts.draw(chains, rng)
+    return [density.flatten({name: part[chain] for name, part in drawn.items()}) for chain in range(chains)]
+
+
+def _result(density: Density, chains: list[Chain]) -> Result:
+    stats = {name: np.stack([chain[1][name] for chain in chains]) for name in STATS}
+    stats |= {"diverging": stats["diverging"].astype(bool), "n_steps": stats["n_steps"].astype(np.int64)}
+    draws = density.unflatten(np.stack([u for u, _ in chains]))
+    return Result(draws=draws, sample_stats=stats, compile_seconds=density.compile_seconds)
