@@ -35,6 +35,10 @@ class Data:
         return self.x.shape[1]
 
     @property
+    def lazy(self) -> bool:
+        return not isinstance(self.x, np.ndarray)
+
+    @property
     def features(self) -> list[Any]:
         """The `feature` coordinate."""
         return list(self.names or range(self.d))
@@ -57,9 +61,19 @@ class Data:
         }
         return replace(self, **taken)
 
+    def detached(self) -> "Data":
+        """A copy that later changes to the caller's arrays cannot reach, unless it is too large to be worth it."""
+        if self.lazy or self.x.size > 2**22:
+            return self
+        parts = {name: getattr(self, name) for name in ("x", "weight", "exposure")}
+        copies: dict[str, Any] = {
+            name: np.array(part, np.float64) for name, part in parts.items() if part is not None
+        }
+        return replace(self, **copies)
+
     def in_memory(self, who: str) -> "Data":
         """All the rows as plain arrays, for a method that cannot work through them in chunks."""
-        if not isinstance(self.x, np.ndarray):
+        if self.lazy:
             raise TypeError(
                 f"{who} needs all rows in memory, but x is a Dask collection; "
                 "call x.compute() first, or use kmeans, em, vb or gibbs"
@@ -93,17 +107,20 @@ def as_data(
     x: Any,
     sample_weight: Any = None,
     exposure: Any = None,
-    columns: Sequence[str] | None = None,
+    like: Data | None = None,
 ) -> Data:
-    """Check `x` for this model. `columns` picks a frame's columns by name."""
+    """Check `x` for this model. New rows must have the columns of `like`, which a frame's are matched to by name."""
     require_mixture(model)
-    data = x if isinstance(x, Data) else _rows(x, columns)
+    data = x if isinstance(x, Data) else _rows(x, like.names if like else None)
     if data.n == 0 or data.d == 0:
         raise ValueError(f"x has no {'rows' if data.n == 0 else 'numeric columns'}")
     if data.d > MAX_COLUMNS:
         raise ValueError(
             f"x has {data.d:,} columns, past the limit of {MAX_COLUMNS:,}; are rows and columns swapped?"
         )
+    if like is not None and data.d != like.d:
+        hint = "; one row is written [[...]]" if data.vector else ""
+        raise ValueError(f"x has {data.d} column(s), but the fit has {like.d}{hint}")
     model.check_columns(data.d)
     if sample_weight is not None:
         data = replace(data, weight=_per_row("sample_weight", sample_weight, data.n, zero_allowed=True))

@@ -1,7 +1,7 @@
 """What every method hands back, in plain arrays and the data's own units."""
 
 from dataclasses import dataclass, field
-from typing import Literal, Protocol
+from typing import Any, Literal, Protocol
 
 import numpy as np
 
@@ -23,6 +23,11 @@ class Finding:
         return f"{self.message} {self.remedy}"
 
 
+def not_converged(max_iter: int) -> Finding:
+    message = f"The objective had not been seen to settle when max_iter={max_iter} was reached."
+    return Finding("not_converged", "problem", message, "Raise max_iter, or tol if it is 0.")
+
+
 @dataclass
 class Result:
     """One method's answer.
@@ -33,6 +38,7 @@ class Result:
 
     params: Arrays | None = None
     draws: Arrays | None = None
+    stats: Any = None  # VB's statistics, which with the prior determine its approximation
     sample_stats: Arrays = field(default_factory=dict)
     # The objective by iteration, and the seconds since the method began at each of its values.
     history: np.ndarray = field(default_factory=lambda: np.empty(0))

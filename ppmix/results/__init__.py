@@ -1,0 +1,1 @@
+"""`fit`, and what it returns: relabelled draws, predictions, summaries and diagnostics."""

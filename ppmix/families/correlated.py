@@ -1,0 +1,303 @@
+"""Gaussians with "full" or "tied" covariance, and their Normal-Wishart belief.
+
+There are G precision matrices for K components: G = K when full, and G = 1 when tied. Nothing else differs.
+"""
+
+from math import lgamma, log, log1p, sqrt
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from ppmix.compiled import triangular
+from ppmix.compiled.blocks import Block, score_whitened
+from ppmix.compiled.jit import compiled, inlined, loop
+from ppmix.compiled.scalars import digamma, draw_chi
+from ppmix.compiled.stats import Stats
+from ppmix.families.gaussian import (
+    GaussianFamily,
+    has_no_spread,
+    mean_divisor,
+    move_mean,
+    rests_on_few,
+    update_means,
+)
+from ppmix.spec import Arrays
+
+LOG2 = log(2.0)
+
+
+@inlined
+def group(k: int, components: int, groups: int) -> int:
+    """Which precision matrix component k uses."""
+    return k if groups == components else k * groups // components
+
+
+class Gaussians(NamedTuple):
+    """x ~ Normal(mean, precision^-1), with precision = root' root."""
+
+    mean: np.ndarray  # (K, D)
+    root: np.ndarray  # (G, D, D), lower triangular
+    offset: np.ndarray  # (K,): log det root
+
+    @loop
+    def score(self, block: Block, size: int, log_weights: np.ndarray) -> None:
+        for k in range(len(self.mean)):
+            root = self.root[group(k, len(self.mean), len(self.root))]
+            score_whitened(block, size, k, self.mean[k], root, log_weights[k] + self.offset[k])
+
+    @compiled
+    def anchors(self) -> tuple[np.ndarray, int]:
+        return self.mean, self.mean.shape[1]
+
+
+@compiled
+def gaussians(mean: np.ndarray, root: np.ndarray) -> Gaussians:
+    offset = np.empty(len(mean))
+    for k in range(len(mean)):
+        offset[k] = triangular.log_diagonal(root[group(k, len(mean), len(root))])
+    return Gaussians(mean, root, offset)
+
+
+class NormalWisharts(NamedTuple):
+    """precision ~ Wishart(dof, W) and mean | precision ~ Normal(mean, (beta precision)^-1)."""
+
+    mean: np.ndarray  # (K, D)
+    beta: np.ndarray  # (K,)
+    dof: np.ndarray  # (G,)
+    scatter: np.ndarray  # (G, D, D): W^-1, lower triangle only
+    root: np.ndarray  # (G, D, D): W = root' root
+
+    @compiled
+    def update(self, stats: Stats) -> "NormalWisharts":
+        """dof' = dof + n and W'^-1 = W^-1 + sum r (x - xbar)(x - xbar)' + gap gap'."""
+        mean, beta, gap = update_means(self, stats)
+        dof, scatter = self.dof.copy(), self.scatter.copy()
+        for k in range(len(beta)):
+            g = group(k, len(beta), len(dof))
+            dof[g] += stats.n[k]
+            for i in range(mean.shape[1]):
+                scatter[g, i, i] += stats.squares[k, i] + gap[k, i] * gap[k, i]
+                for j in range(i):
+                    scatter[g, i, j] += stats.cross[k, i, j] + gap[k, i] * gap[k, j]
+        return NormalWisharts(mean, beta, dof, scatter, triangular.inverse_roots(scatter))
+
+    @compiled
+    def draw(self, rng: np.random.Generator) -> Gaussians:
+        """Bartlett: precision = (T root)' (T root), with normals below T's diagonal and chi draws on it."""
+        components, d = self.mean.shape
+        root, mean = np.zeros(self.root.shape), np.empty((components, d))
+        for g in range(len(root)):
+            for i in range(d):
+                for j in range(i + 1):
+                    t = rng.standard_normal() if j < i else draw_chi(self.dof[g] - (d - 1 - i), rng)
+                    for column in range(j + 1):
+                        root[g, i, column] += t * self.root[g, j, column]
+        for k in range(components):
+            g = group(k, components, len(root))
+            for i in range(d):  # solve root (mean - self.mean) = normal / sqrt(beta)
+                rest = rng.standard_normal() / sqrt(self.beta[k])
+                for j in range(i):
+                    rest -= root[g, i, j] * mean[k, j]
+                mean[k, i] = rest / root[g, i, i]
+            for i in range(d):
+                mean[k, i] += self.mean[k, i]
+        return gaussians(mean, root)
+
+    @compiled
+    def estimate(self) -> Gaussians:
+        """precision = dof W."""
+        root = self.root.copy()
+        for g in range(len(root)):
+            for i in range(root.shape[1]):
+                for j in range(i + 1):
+                    root[g, i, j] *= sqrt(self.dof[g])
+        return gaussians(self.mean, root)
+
+    @compiled
+    def expected(self) -> Gaussians:
+        """E[log p(x)] = (E[log det precision] - D / beta - dof (x - mean)' W (x - mean)) / 2."""
+        parameters, (components, d) = self.estimate(), self.mean.shape
+        for k in range(components):
+            g = group(k, components, len(self.dof))
+            parameters.offset[k] = 0.5 * (expected_log_det(self.dof[g], self.root[g]) - d / self.beta[k])
+        return parameters
+
+    @loop
+    def log_normaliser(self) -> float:
+        """Of each Wishart, log(det(2 W)^(dof / 2) Gamma_D(dof / 2)); of each Normal, -D log(beta) / 2."""
+        d, total = self.mean.shape[1], 0.0
+        for g in range(len(self.dof)):
+            total += self.dof[g] * (triangular.log_diagonal(self.root[g]) + 0.5 * d * LOG2)
+            for i in range(d):
+                total += lgamma(0.5 * (self.dof[g] - i))
+        for beta in self.beta:
+            total -= 0.5 * d * log(beta)
+        return total
+
+    @loop
+    def divergence(self, prior: Any) -> float:
+        (components, d), total = self.mean.shape, prior.log_normaliser() - self.log_normaliser()
+        for g in range(len(self.dof)):
+            total += 0.5 * (self.dof[g] - prior.dof[g]) * expected_log_det(self.dof[g], self.root[g])
+            total += 0.5 * self.dof[g] * (triangular.sandwich_trace(self.root[g], prior.scatter[g]) - d)
+        for k in range(components):
+            g, distance = group(k, components, len(self.dof)), 0.0
+            for i in range(d):
+                whitened = 0.0
+                for j in range(i + 1):
+                    whitened += self.root[g, i, j] * (self.mean[k, j] - prior.mean[k, j])
+                distance += whitened * whitened
+            total += 0.5 * (prior.beta[k] * (self.dof[g] * distance + d / self.beta[k]) - d)
+        return total
+
+    @compiled
+    def collapsed(self, stats: Stats) -> int:
+        d, rows = self.mean.shape[1], 0.0
+        pooled = np.zeros((d, d))
+        for g in range(len(self.dof)):
+            rows += self.dof[g]
+            for i in range(d):
+                for j in range(i + 1):
+                    pooled[i, j] += self.scatter[g, i, j]
+        for g in range(len(self.dof)):
+            n = max(self.dof[g], 1e-200)
+            for i in range(d):
+                unexplained = self.root[g, i, i] ** -2  # column i's scatter, given the columns before it
+                if unexplained < 1e-13 * self.scatter[g, i, i]:
+                    return g
+                if has_no_spread(unexplained / n, self.mean[g, i], pooled[i, i] / rows):
+                    return g
+            if n < 4.0 * d + 4.0:
+                narrowness = triangular.sandwich_trace(self.root[g], pooled) * n / rows - (d - 1)
+                if rests_on_few(n, d + 1.0, narrowness):
+                    return g
+        return -1
+
+    @compiled
+    def predictive(self) -> "StudentTs":
+        (components, d), groups = self.mean.shape, len(self.dof)
+        out = StudentTs(
+            self.mean.copy(),
+            self.beta.copy(),
+            np.empty(components),
+            self.dof.copy(),
+            np.zeros(self.root.shape),
+            np.empty(groups),
+            np.empty(groups),
+            np.empty(d),
+            np.empty(d),
+        )
+        for g in range(groups):
+            triangular.gram(self.root[g], out.scale[g])
+            out.half_log_det[g] = triangular.log_diagonal(self.root[g])
+        for k in range(components):
+            refresh(out, k, group(k, components, groups))
+        return out
+
+
+@loop
+def expected_log_det(dof: float, root: np.ndarray) -> float:
+    """E[log det precision] = log det(2 W) + sum_i digamma((dof - i) / 2)."""
+    total = 2.0 * triangular.log_diagonal(root)
+    for i in range(len(root)):
+        total += digamma(0.5 * (dof - i)) + LOG2
+    return total
+
+
+class StudentTs(NamedTuple):
+    """With s = beta / (beta + 1), p(x) is
+
+    Gamma((dof + 1) / 2) / Gamma((dof + 1 - D) / 2) * det(s W / pi)^(1/2)
+        * (1 + s (x - mean)' W (x - mean))^(-(dof + 1) / 2)
+    """
+
+    mean: np.ndarray  # (K, D)
+    beta: np.ndarray  # (K,)
+    beta_term: np.ndarray  # (K,): D log(2 s) / 2
+    dof: np.ndarray  # (G,)
+    scale: np.ndarray  # (G, D, D): W
+    half_log_det: np.ndarray  # (G,)
+    dof_term: np.ndarray  # (G,): the log ratio of gamma functions
+    deviation: np.ndarray  # (D,), scratch
+    product: np.ndarray  # (D,), scratch
+
+    @inlined
+    def log_density(self, k: int, x: np.ndarray, row: int, exposure: float) -> float:
+        g, distance = group(k, len(self.mean), len(self.dof)), 0.0
+        for i in range(len(self.deviation)):
+            self.deviation[i] = deviation = x[row, i] - self.mean[k, i]
+            inner = 0.5 * self.scale[g, i, i] * deviation
+            for j in range(i):
+                inner += self.scale[g, i, j] * self.deviation[j]
+            distance += 2.0 * inner * deviation
+        tail = log1p(max(distance, 0.0) * self.beta[k] / (self.beta[k] + 1.0))
+        return self.beta_term[k] + self.dof_term[g] + self.half_log_det[g] - 0.5 * (self.dof[g] + 1.0) * tail
+
+    @inlined
+    def move(self, k: int, x: np.ndarray, row: int, exposure: float, sign: float, prior: Any) -> None:
+        """W^-1 changes by s v v', so W changes by -s (W v)(W v)' / (1 + s v' W v) (Sherman and Morrison)."""
+        g, d, distance = group(k, len(self.mean), len(self.dof)), len(self.deviation), 0.0
+        s = move_mean(self, k, x, row, sign, prior)
+        for i in range(d):
+            product = 0.0
+            for j in range(d):
+                product += self.scale[g, i, j] * self.deviation[j]
+            self.product[i] = product
+            distance += product * self.deviation[i]
+        growth = max(1.0 + s * distance, 1e-16)
+        for i in range(d):
+            factor = s / growth * self.product[i]
+            for j in range(d):
+                self.scale[g, i, j] -= factor * self.product[j]
+        self.half_log_det[g] -= 0.5 * log(growth)
+        self.dof[g] += sign
+        refresh(self, k, g)
+
+
+@inlined
+def refresh(ts: StudentTs, k: int, g: int) -> None:
+    d = len(ts.deviation)
+    ts.beta_term[k] = 0.5 * d * log(2.0 * ts.beta[k] / (ts.beta[k] + 1.0))
+    ts.dof_term[g] = lgamma(0.5 * (ts.dof[g] + 1.0)) - lgamma(0.5 * (ts.dof[g] + 1.0 - d))
+
+
+class CorrelatedFamily(GaussianFamily):
+    @property
+    def cross(self) -> int:
+        return self.d
+
+    def _groups(self, k: int) -> int:
+        return 1 if self.shared else k
+
+    def prior(self, k: int) -> NormalWisharts:
+        mean, scale = self.spec.expanded(self.d)
+        groups = self._groups(k)
+        # Reversed, a Cholesky factor gives the lower-triangular R with R' R = W.
+        root = np.repeat([np.linalg.cholesky(scale[::-1, ::-1])[::-1, ::-1].T], groups, axis=0)
+        beta, dof = np.full(k, self.spec.beta), np.full(groups, self.spec.dof)
+        return NormalWisharts(np.repeat([mean], k, axis=0), beta, dof, triangular.covariances(root), root)
+
+    def flat(self, k: int) -> NormalWisharts:
+        matrices = np.zeros((self._groups(k), self.d, self.d))
+        return NormalWisharts(np.zeros((k, self.d)), np.zeros(k), np.zeros(len(matrices)), matrices, matrices)
+
+    def parameters(self, named: Arrays) -> Gaussians:
+        matrices = np.array(named["covariances"], np.float64, order="C")
+        return gaussians(np.array(named["means"], np.float64, order="C"), triangular.inverse_roots(matrices))
+
+    def named(self, first: np.ndarray, second: np.ndarray) -> Arrays:
+        roots = np.ascontiguousarray(second).reshape(-1, self.d, self.d)
+        matrices = triangular.covariances(roots).reshape(second.shape)
+        return {
+            "means": first,
+            "covariances": matrices.repeat(first.shape[-2], -3) if self.shared else matrices,
+        }
+
+    def state(self, first: np.ndarray, second: np.ndarray) -> Arrays:
+        return {"means": first, "precisions": (second.mT @ second).repeat(len(first) // len(second), axis=0)}
+
+    def posterior_mean(self, belief: NormalWisharts) -> Arrays:
+        return self.named(belief.mean, belief.root * np.sqrt(mean_divisor(belief.dof, self.d))[:, None, None])
+
+    def free_parameters(self, k: int) -> int:
+        return k * self.d + self._groups(k) * self.d * (self.d + 1) // 2

@@ -1,0 +1,167 @@
+"""The default prior: weak, in the data's units, and the same for any seed and any order of rows."""
+
+from dataclasses import replace
+from math import log
+from typing import Any
+
+import numpy as np
+
+from ppmix.compiled.jit import compiled
+from ppmix.compiled.rows import Rows
+from ppmix.compiled.stats import Stats
+from ppmix.data import Data
+from ppmix.inference.handwritten.degeneracy import require_independent_columns
+from ppmix.inference.handwritten.problem import Problem, weights_of
+from ppmix.spec import Gamma, GaussianMixture, Mixture, NormalWishart
+
+TRUSTED_ROWS = 8  # a group with fewer says too little about its own spread
+
+
+def with_prior(model: Mixture, data: Data) -> Mixture:
+    """The model, with a prior scaled to the data if it has none."""
+    return model if model.prior is not None else scaled_model(Problem(model, data))
+
+
+def scaled_model(problem: Problem) -> Mixture:
+    model = problem.model
+    if isinstance(model, GaussianMixture):
+        return replace(model, prior=model.prior or _normal_wishart(problem, model))
+    return replace(model, prior=model.prior or _gamma(problem))
+
+
+def _count_sums(rows: Rows, start: int) -> np.ndarray:
+    weight, exposure = weights_of(rows), rows.exposure if len(rows.exposure) else 1.0
+    ones = np.ones(rows.x.shape[1])
+    sums = (
+        weight @ rows.x,
+        weight / exposure @ rows.x**2,
+        ones * weight.sum(),
+        ones * (weight * exposure).sum(),
+    )
+    return np.array(sums)
+
+
+def _gamma(problem: Problem) -> Gamma:
+    """An exponential prior whose mean is the rate seen by the average *event*, sum(x^2) / sum(x).
+
+    The plain mean would shrink a few high counts among many zeros.
+    """
+    counts, squares, rows, exposure = np.sum(list(problem.chunks.map(_count_sums)), axis=0)
+    rate = np.where(counts > 0, counts / np.maximum(squares, 1e-300), exposure / rows)
+    return Gamma(shape=1.0, rate=rate[0] if problem.data.vector else rate)
+
+
+def _normal_wishart(problem: Problem, model: GaussianMixture) -> NormalWishart:
+    """A prior worth one to five rows of the spread within groups.
+
+    The more columns, the more it takes to keep a handful of nearly coplanar rows from claiming a component. beta is
+    small enough that the distance of any group from the centre adds less to its scatter than the prior's scale does.
+    """
+    overall, d = problem.overall, problem.data.d
+    mean, total = overall.mean[0], overall.squares[0] / overall.n[0]
+    groups, variance = (
+        overall,
+        np.where(mean != 0, mean**2, 1.0),
+    )  # one distinct row has no scale but its size
+    if total.any():
+        require_independent_columns(
+            problem, "the default prior has no scale for it; drop it, or give a prior"
+        )
+        splits = max(16, 2 * model.k)
+        labels = _split_greedily(problem.sample, splits)
+        groups = problem.sample.tally(labels, int(labels.max()) + 1, problem.family.cross)
+        variance = _typical_variance(groups, total)
+    sd = np.sqrt(np.full(d, variance.mean()) if model.covariance == "spherical" else variance)
+    scale = np.linalg.inv(_pooled_correlation(groups)) / np.outer(sd, sd)
+    offsets = groups.mean - mean
+    reach = np.einsum("gi,ij,gj->g", offsets, scale, offsets).max()
+    size = d if model.covariance in ("full", "tied") else 1
+    rows = min(1.25 * size, 5.0)
+    beta, dof = 0.4 * rows / max(10.0, float(reach)), size + 2 + rows // 2
+    return NormalWishart(mean, beta, dof, (scale + scale.T) / 2 / rows)
+
+
+def _pooled_correlation(groups: Stats) -> np.ndarray:
+    """Within groups, shrunk to none as the rows grow too few to estimate it."""
+    d, spare_rows = groups.mean.shape[1], max(groups.n.sum() - len(groups.n), 0)
+    if not groups.cross.size:
+        return np.eye(d)
+    sd = np.sqrt(groups.squares.sum(axis=0)) + 1e-150
+    lower = groups.cross.sum(axis=0) / np.outer(sd, sd)
+    return np.eye(d) + (lower + lower.T) * (1 - max(((d + 2) / (spare_rows + d + 2)) ** 2, 1e-9))
+
+
+def _typical_variance(groups: Stats, total: np.ndarray) -> np.ndarray:
+    """By column, the harmonic mean over rows of their group's variance: the tight groups count most."""
+    n = groups.n[:, None]
+    trusted = n * ((n >= TRUSTED_ROWS) & (groups.squares > 0))
+    precision = (trusted * n / np.where(trusted > 0, groups.squares, 1.0)).sum(axis=0)
+    pooled = groups.squares.sum(axis=0) / n.sum()
+    fallback = np.where(pooled > 0, pooled, total)
+    return np.divide(trusted.sum(axis=0), precision, out=fallback, where=precision > 0)
+
+
+@compiled
+def _split_greedily(rows: Rows, splits: int) -> np.ndarray:
+    """Labels of clearly separate groups, found with no randomness and no distance between unlike columns.
+
+    Cut one group at its mean in one column, wherever that gains most, `splits` times; a poor cut may open the way
+    to good ones. Then undo the cuts made after the total gain was highest.
+    """
+    labels, parent = np.zeros(len(rows.x), np.int64), np.zeros(splits + 1, np.int64)
+    gained, most, kept = 0.0, 0.0, 0
+    for new in range(1, splits + 1):
+        groups = rows.tally(labels, new, 0)
+        gain, group, column = _best_cut(rows, labels, groups)
+        if group < 0:
+            break
+        parent[new], gained = group, gained + gain
+        if gained > most:
+            most, kept = gained, new
+        for row in range(len(labels)):
+            if labels[row] == group and _side(rows.x[row, column], groups, group, column) > 0:
+                labels[row] = new
+    for row in range(len(labels)):
+        while labels[row] > kept:
+            labels[row] = parent[labels[row]]
+    return labels
+
+
+@compiled
+def _side(value: float, groups: Stats, group: int, column: int) -> float:
+    """The distance above the group's mean. A value at the mean stays below the cut, however it was rounded."""
+    deviation = value - groups.mean[group, column]
+    above = deviation > 0 and deviation * deviation * groups.n[group] > 1e-10 * groups.squares[group, column]
+    return deviation if above else 0.0
+
+
+@compiled
+def _best_cut(rows: Rows, labels: np.ndarray, groups: Stats) -> tuple[float, int, int]:
+    """The cut that most raises the BIC of the labelled rows, as (gain, group, column)."""
+    k, d = groups.mean.shape
+    n_above, sum_above = np.zeros((k, d)), np.zeros((k, d))
+    seen, varied = (
+        np.full((k, d, 2), np.inf),
+        np.zeros((k, d)),
+    )  # one value from each side; whether there are others
+    for row in range(len(labels)):
+        g, weight = labels[row], rows.weight[row] if len(rows.weight) else 1.0
+        for i in range(d):
+            value = rows.x[row, i]
+            deviation = _side(value, groups, g, i)
+            side = int(deviation > 0)
+            n_above[g, i] += weight * side
+            sum_above[g, i] += weight * deviation
+            varied[g, i] += seen[g, i, side] != np.inf and seen[g, i, side] != value
+            seen[g, i, side] = value
+    best: Any = (-np.inf, -1, -1)
+    for g in range(k):
+        for i in range(d):
+            n, p = groups.n[g], n_above[g, i] / groups.n[g]
+            if varied[g, i] and 0 < p < 1:  # a cut between just two values would leave no spread at all
+                between = sum_above[g, i] ** 2 / (n * p * (1 - p) * groups.squares[g, i])
+                gain = n * (p * log(p) + (1 - p) * log(1 - p) - 0.5 * log(max(1 - between, 1e-10)))
+                gain -= 1.5 * log(1 + n)
+                if gain > best[0] + 1e-6:
+                    best = (gain, g, i)
+    return best

@@ -1,0 +1,135 @@
+"""A model and its data, made ready for passes."""
+
+from dataclasses import replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from ppmix.compiled.chunks import Chunks, Threads, row_work
+from ppmix.compiled.rows import NOTHING, Rows, as_rows
+from ppmix.compiled.seeding import draw_uniforms, seed_centres
+from ppmix.compiled.stats import Stats
+from ppmix.data import Data
+from ppmix.families import Family, family_of
+from ppmix.spec import Mixture
+
+MAX_STATISTICS = 2**25  # K D^2 for full or tied covariance
+BATCH_WORK = 1e9  # between returns to Python, for progress and Ctrl-C
+
+
+class Problem:
+    def __init__(self, model: Mixture, data: Data, cores: int | None = None) -> None:
+        self.model, self.threads = model, Threads(cores)
+        cross = self.family_for(data).cross
+        if model.k * cross**2 > MAX_STATISTICS:
+            raise ValueError(
+                f"{model.k} covariance matrices of {cross} columns are past the limit of K * D^2 = "
+                f'{MAX_STATISTICS:,}; use fewer components or columns, or covariance="diag"'
+            )
+        self.work = row_work(model.k, data.d, cross)
+        self.data = self._compact(data)
+        self.chunks = Chunks(self.data, self.work, self.threads)
+        self.rows: Any = self.chunks.simplest()
+
+    def family_for(self, data: Data) -> Family:
+        return family_of(self.model, data.d)
+
+    @property
+    def family(self) -> Family:
+        return self.family_for(self.data)
+
+    def _compact(self, data: Data) -> Data:
+        """Fewer rows that say the same: none of weight zero, and one for each value of a column of counts."""
+        if self.model.family == "poisson" and data.d == 1 and data.exposure is None:
+            tables = list(Chunks(data, self.work, self.threads).map(_frequencies))
+            if all(table is not None for table in tables):
+                values, which = np.unique(np.concatenate([table[0] for table in tables]), return_inverse=True)
+                weight = np.bincount(which, np.concatenate([table[1] for table in tables]))
+                return replace(data, x=values[:, None], weight=weight)
+        if data.weight is not None and type(data.x) is np.ndarray and not data.weight.all():
+            return data.take(data.weight > 0)
+        return data
+
+    def passes_per_batch(self, rows: Any) -> int:
+        n, k = len(rows.x) if isinstance(rows, Rows) else self.data.n, self.model.k
+        return max(1, int(BATCH_WORK / (n * self.work + 2 * k * self.family.cross**3 + 5000 * k)))
+
+    @cached_property
+    def log_base(self) -> float:
+        """The part of the log-likelihood that no parameter touches."""
+        if self.model.family == "gaussian":
+            return self.data.total * self.family.log_base(self.rows)
+        return sum(self.chunks.map(_log_base, self.family))
+
+    @property
+    def sample_size(self) -> int:
+        return max(1500, self.model.k * max(100, 6 * self.family.cross))
+
+    @property
+    def is_sampled(self) -> bool:
+        return self.data.n > 1.5 * self.sample_size
+
+    @cached_property
+    def sample(self) -> Rows:
+        """The rows on which starts are tried: all of them, or a fixed importance sample of a large data set.
+
+        A quarter of the sample goes to rows in proportion to their squared distance from the bulk, so that a
+        small, far cluster is not missed.
+        """
+        if not self.is_sampled:
+            data = self.data.take(slice(None))
+            return as_rows(data.x, data.weight, data.exposure)
+        rng = np.random.default_rng(0)
+        pilot = self.data.take(slice(None, None, self.data.n // self.sample_size))
+        space = self.family.euclidean(as_rows(pilot.x, None, pilot.exposure))
+        unit = 1 / np.where(np.ptp(space, axis=0) > 0, space.std(axis=0), 1.0)
+        centres = seed_centres(as_rows(space * unit), draw_uniforms(min(self.model.k, 8), rng))
+        parts = self.chunks.map(_thin, self.family, unit, centres, self.sample_size / self.data.n)
+        return as_rows(*map(np.concatenate, zip(*parts, strict=True)))
+
+    @cached_property
+    def overall(self) -> Stats:
+        """The sample's statistics as one component."""
+        return self.sample.tally(np.zeros(len(self.sample.x), np.int64), 1, self.family.cross)
+
+
+def weights_of(rows: Rows) -> np.ndarray:
+    return rows.weight if len(rows.weight) else np.ones(len(rows.x))
+
+
+def _frequencies(rows: Rows, start: int) -> tuple[np.ndarray, np.ndarray] | None:
+    """The distinct counts and their weights, or None if they are too many to be worth listing."""
+    counts, weight = rows.x[:, 0], rows.weight if len(rows.weight) else None
+    if counts.max() <= 4 * len(counts):
+        frequency = np.bincount(counts.astype(np.int64), weight)
+        values = np.arange(len(frequency), dtype=np.float64)
+    else:
+        values, which = np.unique(counts, return_inverse=True)
+        frequency = np.bincount(which, weight)
+    seen = frequency > 0
+    return (values[seen], frequency[seen]) if seen.sum() <= max(64, len(counts) // 4) else None
+
+
+def _log_base(rows: Rows, start: int, family: Family) -> float:
+    return float((family.log_base(rows) * weights_of(rows)).sum())
+
+
+def _thin(
+    rows: Rows, start: int, family: Family, unit: np.ndarray, centres: np.ndarray, fraction: float
+) -> Any:
+    """Keep about `fraction` of a chunk's rows, weighted so that they stand for that fraction of its weight."""
+    weight, distance = weights_of(rows), np.empty(len(rows.x))
+    mass, distortion = (
+        weight.sum(),
+        as_rows(family.euclidean(rows) * unit, rows.weight).nearest(centres, distance)[1],
+    )
+    if mass == 0:
+        return rows.x[:0], NOTHING, NOTHING
+    expected = fraction * len(weight)
+    chance = distance * (0.25 * expected / max(distortion, 1e-300)) + 0.75 * expected / mass
+    chance *= weight
+    kept = np.flatnonzero(np.random.default_rng(start).random(len(chance)) < chance)
+    # A far row keeps a quarter of a row's weight at least: enough for its cluster to claim a component.
+    scaled = np.maximum(fraction * weight[kept] / np.minimum(chance[kept], 1), np.minimum(weight[kept], 0.25))
+    return rows.x[kept], scaled, rows.exposure[kept] if len(rows.exposure) else NOTHING

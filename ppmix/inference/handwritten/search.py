@@ -1,0 +1,234 @@
+"""Find the best optimum of EM's or VB's objective, spending effort only while the answer is in doubt.
+
+1. Climb from a few starts of different kinds. If they end at the same height, stop.
+2. Otherwise give many more starts a few passes each, and finish the most promising.
+3. Then move one component at a time (merge or delete one, split another) while that helps.
+
+A large data set is searched on a sample, and the winner is finished on all the rows.
+"""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator
+from functools import cache
+from typing import Any
+
+import numpy as np
+
+from ppmix.compiled.stats import Stats, regroup
+from ppmix.inference.handwritten.ascent import UNFINISHED, Run
+from ppmix.inference.handwritten.problem import Problem
+from ppmix.inference.handwritten.proposals import Proposals, cheapest_merges, without
+from ppmix.spec import Arrays
+
+FIRST_STARTS, MORE_STARTS, FINALISTS = 4, 28, 4
+GLANCE, LOOK = 10, 60  # passes spent on a doubtful start, and on a promising one
+SAME_HEIGHT = 0.05  # nats
+
+
+class Search(ABC):
+    """A subclass gives the rule to climb by. `shrinks` says whether a solution may use fewer than K components."""
+
+    shrinks = False
+
+    def __init__(
+        self,
+        problem: Problem,
+        rng: np.random.Generator,
+        max_iter: int,
+        tol: float,
+        tick: Callable[[int], Any],
+    ) -> None:
+        self.problem, self.rng, self.max_iter, self.tol, self.tick = problem, rng, max_iter, tol, tick
+        self.k, self.propose = problem.model.k, Proposals(problem, rng)
+        self.rule = cache(self.make_rule)
+        self.rows: Any = problem.sample
+        self.restarts = 0
+
+    @abstractmethod
+    def make_rule(self, k: int) -> Any:
+        """The rule for `k` components."""
+
+    def arrange(self, stats: Stats) -> Stats:
+        """A proposal in the form that the rule takes."""
+        return stats
+
+    def solve(self, n_init: int | None, init: Arrays | None) -> list[Run]:
+        """The optima found, best first; the best has climbed to convergence on all the rows."""
+        if init is not None:
+            log_weights = np.log(init["weights"])
+            start = self.problem.rows.gather(self.problem.family.parameters(init), log_weights, None)[0]
+            runs = [Run(start, start)]
+        elif self.tol == 0 and n_init == 1:
+            runs = [self._begin(self.propose.fresh(0))]
+        else:
+            runs = self._explore(n_init)
+        self.rows = self.problem.rows
+        if self.problem.is_sampled and init is None and self.tol:
+            runs = self._on_all_rows(runs)
+        best = runs[0] if self.tol else Run(runs[0].gathered, runs[0].gathered)
+        self._finish(best, leaps=init is None and self.tol > 0)
+        if init is not None and self.shrinks and self.tol:
+            best = self._finish(self._shrink(best), leaps=True)
+        return [best, *runs[1:]]
+
+    def _begin(self, stats: Stats) -> Run:
+        start = self.arrange(stats)
+        return Run(start, start)
+
+    def _climb(self, run: Run, passes: int, tol: float = 0.01, leaps: bool = True) -> Run:
+        """Go on for `passes` more, or until within `tol` nats of the top. A run that shrinks sheds what collapses."""
+        batch = self.problem.passes_per_batch(self.rows)
+        run.outcome = min(run.outcome, UNFINISHED) if run.outcome < 0 else run.outcome
+        while (
+            run.outcome == UNFINISHED
+            and (room := min(passes, max(batch, 6), self.max_iter - len(run.history))) > 0
+        ):
+            run.advance(self.rows, self.rule(len(run.gathered.n)), room, tol, leaps)
+            self.tick(room)
+            passes -= room
+            if run.outcome >= 0 and self.shrinks and len(run.gathered.n) > 1:
+                run.gathered, run.history, run.outcome = without(run.gathered, run.outcome), [], UNFINISHED
+                passes += room
+        return run
+
+    def _finish(self, run: Run, leaps: bool) -> Run:
+        """Climb to convergence. A component that collapses is started again, as half of a sound one."""
+        for _ in range(4):
+            self._climb(run, self.max_iter, self.tol * self.problem.data.total, leaps)
+            if run.outcome < 0 or len(run.gathered.n) < 2:
+                break
+            start = self._grow(without(run.gathered, run.outcome), plainly=False)
+            if start is None:
+                break
+            run.gathered, run.history, run.outcome = start, [], UNFINISHED
+            self.restarts += 1
+        return run
+
+    def _explore(self, n_init: int | None) -> list[Run]:
+        count = 1 if self.k == 1 else n_init or FIRST_STARTS
+        runs = _ranked([self._settle(self._begin(self.propose.fresh(number))) for number in range(count)])
+        if n_init or self.k == 1 or runs[-1].value > runs[0].value - SAME_HEIGHT:
+            return _distinct(runs)
+        if len(self._occupied(runs[0]).n) == self.k or not self.shrinks:
+            numbers = range(FIRST_STARTS, FIRST_STARTS + MORE_STARTS)
+            glanced = _ranked([self._climb(self._begin(self.propose.fresh(n)), GLANCE) for n in numbers])
+            runs = _ranked(runs + [self._settle(run) for run in glanced[:FINALISTS]])
+        return _distinct(_ranked([self._relocate(runs[0]), *runs]))
+
+    def _settle(self, run: Run) -> Run:
+        if not self.shrinks:
+            return self._climb(run, LOOK)
+        return self._enlarge(self._shrink(self._climb(run, GLANCE)))
+
+    def _occupied(self, run: Run) -> Stats:
+        n = run.gathered.n
+        kept = n > min(0.1, 1e-3 * n.max()) if self.shrinks else n > 0
+        return regroup(run.gathered, np.where(kept, kept.cumsum() - 1, -1), int(kept.sum()))
+
+    def _improves(self, stats: Stats | None, best: Run, passes: int = GLANCE) -> Run | None:
+        """The run from this proposal, if it overtakes `best`. One that is closing in is given longer."""
+        if stats is None:
+            return None
+        run = self._climb(self._begin(stats), passes)
+        if run.outcome == UNFINISHED and len(run.history) > 3:
+            pace = (run.history[-1] - run.history[-4]) / 3
+            if run.value <= best.value + SAME_HEIGHT < run.value + 30 * pace:
+                self._climb(run, LOOK)
+        return run if run.value > best.value + SAME_HEIGHT else None
+
+    def _reductions(self, stats: Stats, count: int) -> Iterator[Stats]:
+        for rank, (a, b) in enumerate(cheapest_merges(stats)[:count] if len(stats.n) > 1 else []):
+            yield without(stats, b, a)
+            if rank == 0:
+                yield without(stats, int(stats.n.argmin()))
+
+    def _shrink(self, best: Run) -> Run:
+        """Merge or delete components while the objective rises."""
+        while best.outcome < 0:
+            trials = (self._improves(stats, best, 5) for stats in self._reductions(self._occupied(best), 2))
+            if (better := next(filter(None, trials), None)) is None:
+                break
+            best = better
+        return self._climb(best, LOOK)
+
+    def _members(self, stats: Stats) -> np.ndarray:
+        """The likeliest component of each row of the sample."""
+        components, log_weights, _, _ = self.rule(len(arranged := self.arrange(stats).n)).step(
+            self.arrange(stats)
+        )
+        sample = self.problem.sample
+        shares = np.zeros((len(sample.x), len(arranged)))
+        sample.classify(components, log_weights, np.empty(len(sample.x)), shares)
+        return shares.argmax(axis=1)
+
+    def _grow(self, stats: Stats, plainly: bool) -> Stats | None:
+        """Split a component, more likely a large and wide one."""
+        stats = by_size(stats)
+        spread = (
+            np.mean(stats.squares / (stats.squares.sum(axis=0) + 1e-300), axis=1) + stats.n / stats.n.sum()
+        )
+        target = int(self.rng.choice(len(spread), p=spread / spread.sum()))
+        return self.propose.split(stats, target, np.flatnonzero(self._members(stats) == target), plainly)
+
+    def _enlarge(self, best: Run) -> Run:
+        """While there is room, split whichever component that helps."""
+        while best.outcome < 0 and len((stats := by_size(self._occupied(best))).n) < self.k:
+            labels = self._members(stats)
+            splits = (
+                self.propose.split(stats, k, np.flatnonzero(labels == k), True) for k in range(len(stats.n))
+            )
+            if (
+                better := next(filter(None, (self._improves(split, best) for split in splits)), None)
+            ) is None:
+                break
+            best = self._climb(better, LOOK)
+        return best
+
+    def _relocate(self, best: Run) -> Run:
+        """Take a component from where it does least and split another, until that has failed often enough."""
+        failures = 0
+        while failures < min(6 + 2 * len(best.gathered.n), 30):
+            stats = by_size(self._occupied(best))
+            k, failures = len(stats.n), failures + 1
+            if best.outcome >= 0:
+                best, stats = self._begin(self.propose.fresh(failures)), without(best.gathered, best.outcome)
+            elif k == self.k or (k > 1 and failures % 2):
+                merges = cheapest_merges(stats)
+                a, b = merges[min(int(self.rng.exponential(1.5)), len(merges) - 1)]
+                stats = (
+                    without(stats, b, a)
+                    if self.rng.random() < 0.6
+                    else without(stats, int(self.rng.integers(k)))
+                )
+            if better := self._improves(self._grow(stats, plainly=failures <= k), best):
+                best, failures = self._settle(better), 0
+            elif not best.history:
+                self._climb(best, LOOK)
+        return best
+
+    def _on_all_rows(self, runs: list[Run]) -> list[Run]:
+        """Optima that the sample could not tell apart are ranked again on all the rows."""
+        noise = 3 + self.problem.family.free_parameters(2) / 2
+        close = [run for run in runs[:3] if run.value >= runs[0].value - noise]
+        runs = [Run(run.gathered, run.gathered) for run in close]
+        if len(runs) > 1:
+            runs = _ranked([self._climb(run, GLANCE) for run in runs])
+        if self.shrinks and len(self._occupied(runs[0]).n) < self.k:
+            runs[0] = self._enlarge(self._climb(runs[0], LOOK))
+        return runs
+
+
+def by_size(stats: Stats) -> Stats:
+    return regroup(stats, np.argsort(np.argsort(-stats.n, kind="stable")), len(stats.n))
+
+
+def _ranked(runs: list[Run]) -> list[Run]:
+    return sorted(runs, key=lambda run: -run.value)
+
+
+def _distinct(ranked: list[Run]) -> list[Run]:
+    kept = ranked[:1]
+    for run in ranked[1:]:
+        if -np.inf < run.value < kept[-1].value - SAME_HEIGHT:
+            kept.append(run)
+    return kept

@@ -1,0 +1,69 @@
+"""What a posterior says about the partition of the rows, whatever the components are called."""
+
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from ppmix.results.scoring import Predictor, draw_labels, each_set
+
+if TYPE_CHECKING:
+    from ppmix.results.fit import Fit
+
+MAX_COCLUSTERING_ROWS = 10_000
+SETS, ROWS = 200, 1000  # parameter sets and rows on which a representative clustering is chosen
+
+
+def count_distribution(fit: "Fit") -> np.ndarray:
+    """(K + 1,): the probability of each number of occupied components."""
+    if fit.sampled is None:
+        return np.eye(fit.model.k + 1)[fit.occupied]
+    if "counts" in fit.sampled.sample_stats:
+        occupied = (fit.sampled.sample_stats["counts"] > 0).sum(axis=-1).ravel()
+    else:
+        data, sets = fit.data.in_memory("cluster_counts"), fit.sets(int(np.clip(2e7 / fit.data.n, 50, 4000)))
+        if data.weight is not None:
+            data = data.take(np.repeat(np.arange(data.n), np.ceil(data.weight).astype(np.int64)))
+        labels = draw_labels(fit.family, data, sets, fit.random(1))
+        occupied = np.array([np.count_nonzero(np.bincount(drawn)) for drawn in labels])
+    return np.bincount(occupied, minlength=fit.model.k + 1) / len(occupied)
+
+
+def _shares(fit: "Fit", rows: np.ndarray | slice, most: int) -> list[np.ndarray]:
+    """The rows' responsibilities (N, K) under each of up to `most` parameter sets."""
+    data = fit.data.take(rows)
+    sets = ({name: array[None] for name, array in params.items()} for params in each_set(fit.sets(most)))
+    return [Predictor.averaging(fit.family, one)(data, "probabilities") for one in sets]
+
+
+def _together(shares: list[np.ndarray]) -> np.ndarray:
+    """Given the parameters two labels are independent, so p(same) = E[sum over k of r[i, k] r[j, k]]."""
+    wide = np.hstack(shares)
+    together = wide @ wide.T
+    together /= len(shares)
+    np.fill_diagonal(together, 1.0)
+    return together
+
+
+def coclustering(fit: "Fit") -> np.ndarray:
+    if fit.data.n > MAX_COCLUSTERING_ROWS:
+        raise ValueError(
+            f"a co-clustering matrix is limited to {MAX_COCLUSTERING_ROWS:,} rows, got {fit.data.n:,}; "
+            "use predict_proba() or clustering()"
+        )
+    if fit.kind == "point":
+        return _together([np.asarray(fit.predict_proba())])
+    return _together(_shares(fit, slice(None), int(np.clip(2e6 / (fit.data.n * fit.model.k), 50, 4000))))
+
+
+def representative(fit: "Fit") -> np.ndarray:
+    """Of the draws' likeliest labellings, the one nearest the co-clustering matrix (least squares; Dahl, 2006)."""
+    if fit.kind == "point":
+        labels = np.asarray(fit.predict())
+    else:
+        shares = _shares(fit, slice(None, None, -(-fit.data.n // ROWS)), SETS)
+        penalty = 1 - 2 * _together(shares)
+        members = (np.eye(fit.model.k)[each.argmax(axis=1)] for each in shares)
+        best = int(np.argmin([np.vdot(member, penalty @ member) for member in members]))
+        chosen = {name: array[best, None] for name, array in fit.sets(SETS).items()}
+        labels = np.asarray(Predictor.averaging(fit.family, chosen)(fit.data, "labels"))
+    return np.argsort(np.argsort(-np.bincount(labels), kind="stable"))[labels]

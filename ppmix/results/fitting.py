@@ -1,0 +1,122 @@
+"""`ppmix.fit`: check the input, run one method, and number its components."""
+
+import time
+from collections.abc import Callable
+from dataclasses import replace
+from importlib import import_module
+from typing import Any
+
+import numpy as np
+
+from ppmix.compiled.jit import compile_clock
+from ppmix.compiled.stats import regroup
+from ppmix.data import Data, as_data
+from ppmix.inference.handwritten.priors import scaled_model
+from ppmix.inference.handwritten.problem import Problem
+from ppmix.inference.handwritten.vb import Modes
+from ppmix.inference.result import Result
+from ppmix.progress import reporting
+from ppmix.results import relabel
+from ppmix.results.convergence import good_enough
+from ppmix.results.fit import Fit
+from ppmix.results.options import checked_options, checked_seed, options_of
+from ppmix.results.posterior import Posterior, label_free
+from ppmix.spec import Mixture, one_of
+
+# Each method is the function of its own name in this module of ppmix.inference.
+METHODS = {
+    "kmeans": "handwritten.kmeans",
+    "em": "handwritten.em",
+    "vb": "handwritten.vb",
+    "gibbs": "handwritten.chains",
+    "collapsed": "handwritten.chains",
+    "nuts": "reference.nuts",
+    "nuts_latent": "reference.nuts",
+    "advi": "reference.advi",
+    "fullrank_advi": "reference.advi",
+}
+
+
+def method_named(method: str) -> Callable[..., Result]:
+    one_of("method", method, tuple(METHODS))
+    return getattr(import_module(f"ppmix.inference.{METHODS[method]}"), method)
+
+
+def fit(
+    model: Mixture,
+    x: Any,
+    method: str = "gibbs",
+    *,
+    sample_weight: Any = None,
+    exposure: Any = None,
+    seed: int | np.random.Generator | None = None,
+    progress: bool | None = None,
+    **options: Any,
+) -> Fit:
+    """Fit `model` to `x` (a vector, a matrix of rows or a data frame) by one method.
+
+    Point estimates ("kmeans", "em") and "vb" take `n_init`, `max_iter`, `tol` and `init`, and "em" takes `prune`.
+    Samplers ("gibbs", "collapsed", "nuts", "nuts_latent") take `chains`, `draws` and `tune`. "advi" and
+    "fullrank_advi" take `draws`, `max_iter` and `tol`. All take `cores`, which never changes the result.
+    """
+    data, seed = as_data(model, x, sample_weight, exposure), checked_seed(seed)
+    options = checked_options(method, method_named(method), options, model, data)
+    began, compiling = time.perf_counter(), compile_clock.seconds
+    with reporting(progress):
+        problem = Problem(model, data, options.get("cores"))
+        if method not in ("kmeans", "em"):
+            problem.model = model = scaled_model(problem)
+        result, posterior = _run(method, problem, data, np.random.default_rng(seed), options)
+    if posterior is None and "init" not in options:
+        _number_components(result, model, data)
+    result.compile_seconds += compile_clock.seconds - compiling
+    seconds = max(time.perf_counter() - began - result.compile_seconds, 0.0)
+    if result.params is not None and len(result.params["weights"]) < model.k:
+        model = replace(model, k=len(result.params["weights"]))
+    return Fit(model, method, data.detached(), result, posterior, seed, options, seconds)
+
+
+class _Judge:
+    """Tells a sampler when to stop, and keeps the relabelling that it needed for that."""
+
+    def __init__(self, problem: Problem) -> None:
+        self.model, self.data = problem.model, problem.data
+        self._last: tuple[Result, Posterior] | None = None
+
+    def relabelled(self, result: Result) -> Posterior:
+        assert result.draws is not None
+        if self._last is None or self._last[0] is not result:
+            self._last = result, Posterior.of(self.model, self.data, result.draws, result.sample_stats)
+        return self._last[1]
+
+    def enough(self, result: Result) -> bool:
+        assert result.draws is not None
+        free = label_free(self.model, result.draws, result.sample_stats)
+        return good_enough(np.array(list(free.values()))) and self.relabelled(result).good_enough()
+
+
+def _run(
+    method: str, problem: Problem, data: Data, rng: np.random.Generator, options: dict[str, Any]
+) -> tuple[Result, Posterior | None]:
+    run, judge = method_named(method), _Judge(problem)
+    given = {name: value for name, value in options.items() if name in options_of(run)}
+    if METHODS[method].startswith("reference"):
+        data = data.in_memory(method)
+        modes = Modes.find(problem, rng)
+        result = run(problem.model, data, modes, rng, **given)
+        result.findings += modes.findings()
+    elif METHODS[method] == "handwritten.chains":
+        result = run(problem, rng, judge.enough, **given)
+    else:
+        return run(problem, rng, **given), None
+    return replace(result, draws=None, sample_stats={}), judge.relabelled(result)
+
+
+def _number_components(result: Result, model: Mixture, data: Data) -> None:
+    """Put a point estimate or VB in the natural order. Sticks stay in theirs, which is by size."""
+    assert result.params is not None
+    if model.weights == "dirichlet":
+        order = relabel.natural_order(result.params, data.total, by_size=False)
+        result.params = {name: array[order] for name, array in result.params.items()}
+        if result.stats is not None:
+            result.stats = regroup(result.stats, np.argsort(order), len(order))
