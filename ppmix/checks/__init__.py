@@ -1,0 +1,1 @@
+"""Verdicts on samplers, on approximations and on the number of components."""

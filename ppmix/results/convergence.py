@@ -42,9 +42,13 @@ def ess_tail(values: np.ndarray) -> np.ndarray:
     return _measure("ess", values, method="tail", prob=(0.05, 0.95))
 
 
+def ess_mean(values: np.ndarray) -> np.ndarray:
+    return _measure("ess", values, method="mean")
+
+
 def mcse(values: np.ndarray) -> np.ndarray:
     """The Monte Carlo error of the mean."""
-    return values.std(axis=(1, 2)) / np.sqrt(_measure("ess", values, method="mean"))
+    return values.std(axis=(1, 2)) / np.sqrt(ess_mean(values))
 
 
 def varies(values: np.ndarray) -> np.ndarray:

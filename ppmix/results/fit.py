@@ -1,20 +1,21 @@
 """The result of one method."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from ppmix import text
+from ppmix.compiled.stats import regroup
 from ppmix.data import Data, as_data
 from ppmix.families import Family, family_of
 from ppmix.inference.handwritten.vb import Conditional
 from ppmix.inference.result import MAX_DRAW_BYTES, Result, require_room
-from ppmix.results import clusters, scoring, summary
+from ppmix.results import clusters, relabel, scoring, summary
 from ppmix.results.diagnostics import Diagnostics, examine
 from ppmix.results.layout import shown
-from ppmix.results.posterior import Posterior
+from ppmix.results.posterior import Posterior, typical_exposure
 from ppmix.results.scoring import Integrated, Output, Predictor
 from ppmix.spec import Arrays, Mixture, whole_number
 
@@ -102,6 +103,22 @@ class Fit:
         if self.kind == "point":
             return {name: array[None] for name, array in self.estimate.items()}
         return scoring.thinned(self.posterior.draws, most)
+
+    def renumbered(self, order: np.ndarray) -> "Fit":
+        """A point estimate or VB with its components in this order. Sticks stay in theirs, which is by size."""
+        result = self.result
+        if self.model.weights == "dirichlet_process":
+            return self
+        stats = None if result.stats is None else regroup(result.stats, np.argsort(order), len(order))
+        return replace(
+            self, result=replace(result, params=relabel.reordered(self.estimate, order), stats=stats)
+        )
+
+    def matched_to(self, pivot: Arrays) -> "Fit":
+        """The same fit, with its components numbered as those of the `pivot` parameters are."""
+        if self.sampled is not None:
+            return replace(self, sampled=self.sampled.matched_to(pivot))
+        return self.renumbered(relabel.matching(self.estimate, pivot, typical_exposure(self.data)))
 
     @cached_property
     def idata(self) -> "xr.DataTree":

@@ -9,7 +9,6 @@ from typing import Any
 import numpy as np
 
 from ppmix.compiled.jit import compile_clock
-from ppmix.compiled.stats import regroup
 from ppmix.data import Data, as_data
 from ppmix.inference.handwritten.priors import scaled_model
 from ppmix.inference.handwritten.problem import Problem
@@ -67,13 +66,14 @@ def fit(
         if method not in ("kmeans", "em"):
             problem.model = model = scaled_model(problem)
         result, posterior = _run(method, problem, data, np.random.default_rng(seed), options)
-    if posterior is None and "init" not in options:
-        _number_components(result, model, data)
     result.compile_seconds += compile_clock.seconds - compiling
     seconds = max(time.perf_counter() - began - result.compile_seconds, 0.0)
     if result.params is not None and len(result.params["weights"]) < model.k:
         model = replace(model, k=len(result.params["weights"]))
-    return Fit(model, method, data.detached(), result, posterior, seed, options, seconds)
+    fitted = Fit(model, method, data.detached(), result, posterior, seed, options, seconds)
+    if posterior is not None or "init" in options:
+        return fitted
+    return fitted.renumbered(relabel.natural_order(fitted.estimate, data.total, by_size=False))
 
 
 class _Judge:
@@ -110,13 +110,3 @@ def _run(
     else:
         return run(problem, rng, **given), None
     return replace(result, draws=None, sample_stats={}), judge.relabelled(result)
-
-
-def _number_components(result: Result, model: Mixture, data: Data) -> None:
-    """Put a point estimate or VB in the natural order. Sticks stay in theirs, which is by size."""
-    assert result.params is not None
-    if model.weights == "dirichlet":
-        order = relabel.natural_order(result.params, data.total, by_size=False)
-        result.params = {name: array[order] for name, array in result.params.items()}
-        if result.stats is not None:
-            result.stats = regroup(result.stats, np.argsort(order), len(order))

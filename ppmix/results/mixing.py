@@ -92,6 +92,6 @@ def _divergences(posterior: Posterior) -> list[Finding]:
     diverging = posterior.sample_stats.get("diverging", np.zeros(1))
     if diverging.mean() <= 0.005:
         return []
-    message = f"{int(diverging.sum())} of {diverging.size} transitions diverged, so part of the posterior may be missed."
+    message = f"{int(diverging.sum())} of {diverging.size} transitions diverged: part of the posterior may be missed."
     remedy = "Raise target_accept, or use gibbs."
     return [Finding("divergences", "problem" if diverging.mean() > 0.05 else "warning", message, remedy)]

@@ -1,5 +1,6 @@
 """The table of a fit's parameters."""
 
+import re
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -35,6 +36,11 @@ def columns(fit: "Fit") -> tuple[list[str], Arrays]:
     return names, table
 
 
+def short(name: str) -> str:
+    """ "var[0, a]" for "covariances[0, a, a]", and "cov[0, a, b]": a terminal is narrow."""
+    return re.sub(r"^covariances(\[\d+)(, .*)\2\]$", r"var\1\2]", name).replace("covariances[", "cov[", 1)
+
+
 def cells(table: Arrays, row: int) -> list[str]:
     """One row's numbers, with enough digits to show its spread."""
     sd = table["sd"][row] if "sd" in table else 1e-4 * abs(table["estimate"][row])
@@ -57,7 +63,7 @@ def as_text(fit: "Fit") -> str:
     if len(rows) > MOST_LINES:
         rows = [row for row in rows if not names[row].startswith("covariances")][:MOST_LINES]
     header = [{"eti89_lb": "5.5%", "eti89_ub": "94.5%", "ess_bulk": "ess"}.get(name, name) for name in table]
-    shown = text.table(["", *header], [[names[row], *cells(table, row)] for row in rows])
+    shown = text.table(["", *header], [[short(names[row]), *cells(table, row)] for row in rows])
     return shown + (
         f"\n({len(names) - len(rows)} more rows are in the full summary)" if len(rows) < len(names) else ""
     )
