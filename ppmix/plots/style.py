@@ -1,0 +1,77 @@
+"""What every picture shares: the components' colours, and figures that leave the user's settings alone."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+from typing import Any
+
+import matplotlib
+import numpy as np
+from matplotlib.colors import to_hex, to_rgb
+from matplotlib.figure import Figure
+
+from ppmix.text import printable
+
+# Okabe and Ito's colours for colour-blind readers, with wine in place of their black, which is for totals here.
+PALETTE = ("#0072b2", "#e69f00", "#009e73", "#cc79a7", "#56b4e9", "#d55e00", "#f0e442", "#882255")
+INK, GREY, PALE = "#222222", "#8a8a8a", "#d9d9d9"
+LONGEST_LABEL = 40
+
+_offscreen = ContextVar("offscreen", default=False)
+
+
+def colour(index: int) -> str:
+    """The colour of a component, or of a method. After eight, the hues come round darker, then lighter."""
+    lap, place = divmod(int(index), len(PALETTE))
+    towards, share = [(0, 0.0), (0, 0.45), (1, 0.5), (0, 0.7)][lap % 4]
+    red, green, blue = (1 - share) * np.array(to_rgb(PALETTE[place])) + share * towards
+    return to_hex((red, green, blue))
+
+
+def blend(responsibilities: np.ndarray) -> np.ndarray:
+    """(N, 3): the components' colours, mixed for each row in the proportions (N, K)."""
+    colours = np.array([to_rgb(colour(k)) for k in range(responsibilities.shape[1])])
+    return np.clip(responsibilities @ colours, 0, 1)
+
+
+def literal(name: Any) -> str:
+    """A user's text, for a label: `$` starts no mathematics, and a very long name is cut short."""
+    text = printable(name)
+    return (text if len(text) <= LONGEST_LABEL else text[: LONGEST_LABEL - 1] + "…").replace("$", r"\$")
+
+
+class Picture(Figure):
+    def _repr_mimebundle_(self, **_: Any) -> None:
+        """A notebook shows a cell's value and then every open figure, which would be this one twice."""
+        if "inline" in matplotlib.get_backend():
+            from matplotlib import pyplot
+
+            pyplot.close(self)
+
+
+@contextmanager
+def offscreen() -> Iterator[None]:
+    """Figures made in here are unknown to pyplot: they open no window and need no closing."""
+    token = _offscreen.set(True)
+    try:
+        yield
+    finally:
+        _offscreen.reset(token)
+
+
+def new_figure(
+    rows: int = 1, columns: int = 1, *, size: tuple[float, float] | None = None, **options: Any
+) -> tuple[Figure, Any]:
+    """A figure of `size` inches and its axes. The axes and `options` are those of `pyplot.subplots`."""
+    size = size or (min(3.0 + 3.6 * columns, 11.0), 1.6 + 2.4 * rows)
+    figure: Figure
+    if _offscreen.get():
+        figure = Figure(figsize=size, layout="constrained")
+    else:
+        from matplotlib import pyplot
+
+        figure = pyplot.figure(figsize=size, layout="constrained", FigureClass=Picture)
+    axes = figure.subplots(rows, columns, **options)
+    for ax in figure.axes:
+        ax.spines[["top", "right"]].set_visible(False)
+    return figure, axes
