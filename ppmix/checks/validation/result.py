@@ -1,0 +1,106 @@
+"""The verdict of `validate` or `calibrate`."""
+
+import textwrap
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from ppmix.spec import Arrays, GaussianMixture, PoissonMixture, spec_to_dict
+
+if TYPE_CHECKING:
+    import pandas as pd
+    from matplotlib.figure import Figure
+
+COLUMNS = ["update", "variable", "test", "statistic", "rows", "calls", "z"]
+
+
+@dataclass(frozen=True, eq=False)
+class Crash:
+    """A call that raised or returned something impossible. `step(state, x, rng)` repeats it."""
+
+    variable: str | None
+    reason: str
+    state: Arrays | None
+    x: Any
+    rng: np.random.Generator
+    error: Exception | None = None
+
+    def __str__(self) -> str:
+        return f"{self.variable}: {self.reason}." if self.variable else f"{self.reason}."
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Validation:
+    """`suspects` are variable names, likeliest first. `findings` and `notes` are the verdict's sentences."""
+
+    passed: bool
+    suspects: list[str]
+    findings: list[str]
+    notes: list[str]
+    calls: int
+    seed: int
+    model: Any
+    level: float
+    statistics: list[dict[str, Any]] = field(default_factory=list)
+    crash: Crash | None = None
+    # For `validate`: each variable's leading statistic, as its name and (calls, z) after each round.
+    paths: dict[str, np.ndarray] = field(default_factory=dict)
+    # For `calibrate`: each quantity's true value as a quantile of the draws, one for each run.
+    ranks: Arrays = field(default_factory=dict)
+
+    @property
+    def table(self) -> "pd.DataFrame":
+        """One row a statistic, the most telling first. Under a right sampler z is near standard Normal."""
+        import pandas as pd
+
+        table = pd.DataFrame(self.statistics, columns=None if self.statistics else COLUMNS)
+        return table.astype({"rows": "Int64"})
+
+    def __bool__(self) -> bool:
+        return self.passed
+
+    def __str__(self) -> str:
+        paragraphs = [" ".join(self.findings), *self.notes]
+        heads = ["PASSED  " if self.passed else "FAILED  "] + [" " * 8] * len(self.notes)
+        return "\n".join(_wrapped(head, paragraph) for head, paragraph in zip(heads, paragraphs, strict=True))
+
+    __repr__ = __str__
+
+    def to_dict(self) -> dict[str, Any]:
+        """Everything as JSON-ready values."""
+        mixture = isinstance(self.model, GaussianMixture | PoissonMixture)
+        crash = self.crash and {
+            key: _plain(getattr(self.crash, key)) for key in ("variable", "reason", "state", "x")
+        }
+        return {
+            "passed": self.passed,
+            "suspects": self.suspects,
+            "verdict": str(self),
+            "calls": self.calls,
+            "seed": self.seed,
+            "level": self.level,
+            "model": spec_to_dict(self.model)
+            if mixture
+            else {"variables": [rv.name for rv in self.model.basic_RVs]},
+            "statistics": self.statistics,
+            "crash": crash,
+        }
+
+    def plot(self) -> "Figure":
+        """The leading statistics as the calls add up; for `calibrate`, rank ECDFs in simultaneous bands."""
+        from ppmix.plots.validation import plot_validation
+
+        return plot_validation(self)
+
+
+def _wrapped(head: str, paragraph: str) -> str:
+    """Names and messages come from the user's code, and must not steer a terminal."""
+    text = "".join(c if c.isprintable() else " " for c in paragraph).replace("z = ", "z\0=\0")
+    return textwrap.fill(text, 80, initial_indent=head, subsequent_indent=" " * 8).replace("\0", " ")
+
+
+def _plain(value: Any) -> Any:
+    if isinstance(value, dict):
+        return {name: _plain(part) for name, part in value.items()}
+    return value.tolist() if isinstance(value, np.ndarray | np.generic) else value

@@ -1,0 +1,188 @@
+"""The test of one update: draw from the joint distribution, apply the update, and bet on what comes out."""
+
+import time
+from collections import defaultdict
+from typing import NamedTuple
+
+import numpy as np
+
+from ppmix.checks.validation.calling import Update, changed
+from ppmix.checks.validation.collapsed import collapsed_readings
+from ppmix.checks.validation.features import features
+from ppmix.checks.validation.joint import Joint
+from ppmix.checks.validation.ledger import Account, Ledger, Statistic
+from ppmix.checks.validation.mixtures import MixtureJoint
+from ppmix.checks.validation.residuals import Aspect, Readings, readings, tables, traits
+from ppmix.checks.validation.stacks import flat
+from ppmix.spec import Arrays
+
+PROBES = 3
+KEPT_REPLICATES = 2500
+# Until this many calls, each conditional reading is also taken before the step, to see if pairing helps.
+PAIRING_TRIAL = 150
+
+
+class Batch(NamedTuple):
+    before: Arrays
+    after: Arrays
+
+
+class Trial:
+    """Sizes are indices into `joints`. What is measured in a round depends on earlier rounds alone."""
+
+    def __init__(self, joints: list[Joint], update: Update, rng: np.random.Generator) -> None:
+        self.joints, self.update, self.rng = joints, update, rng
+        self.free = joints[0].free
+        self.ledger = Ledger(sum(_slots(joints[0], name) for name in joints[0].scope), len(joints))
+        self.moved: set[str] = set()
+        self.collapsed: set[str] = set()  # integrated out by the update
+        self.unknown: set[str] = set()  # those of them that cannot be drawn afresh
+        self.marginal = False  # a mixture's labels are updated with no look at the parameters
+        self.doubted: set[str] = set()  # PyMC's own draws of these disagree with its density
+        self.kept: list[list[Batch]] = [[] for _ in joints]
+        self.counts, self.seconds = np.zeros((2, len(joints)))
+        self.pace = 0.0  # seconds a call in the last round
+        self.slopes: dict[str, np.ndarray] = defaultdict(lambda: np.zeros((2, len(joints))))
+        self.moves = [{name: np.zeros(j.pilot[name][0].size) for name in j.free} for j in joints]
+        self._noise: dict[str, np.ndarray] = defaultdict(lambda: np.zeros(2))
+
+    def _seed(self) -> int:
+        return int(self.rng.integers(2**63))
+
+    def probe(self) -> set[str]:
+        """Learn what the update moves. Return what it neither returns nor reads: those may be collapsed."""
+        joint = self.joints[min(2, len(self.joints) - 1)]
+        before, seed = joint.draw(PROBES, self.rng), self._seed()
+        after = self.update(joint, before, seed)
+        self.moved = {name for name in self.free if changed(before[name], after[name]).any()}
+        omitted = [name for name in self.free if name not in self.update.returns]
+
+        def repeats(values: Arrays) -> bool:
+            again = self.update(joint, values, seed)
+            return not any(changed(after[name], again[name]).any() for name in self.update.returns)
+
+        parameters = [name for name in self.free if name != "labels"] if joint.rows else []
+        if not (omitted or parameters) or not repeats(before):  # a generator of its own hides what it reads
+            self.marginal = bool(parameters) and omitted == parameters
+            return set(omitted)
+        others = joint.draw(PROBES, self.rng)
+        if parameters and "labels" in self.update.returns and (omitted or self.update.name is None):
+            self.marginal = repeats(before | {name: others[name] for name in parameters})
+        return {name for name in omitted if repeats(before | {name: others[name]})}
+
+    def play_round(self, counts: np.ndarray) -> int:
+        """Make `counts[size]` calls at each size, and return how many that is."""
+        spent = self.seconds.sum()
+        for size in np.flatnonzero(counts):
+            self._play(int(size), int(counts[size]))
+        self.pace = (self.seconds.sum() - spent) / max(counts.sum(), 1)
+        return int(counts.sum())
+
+    def _play(self, size: int, count: int) -> None:
+        began, joint = time.process_time(), self.joints[size]
+        before = joint.draw(count, self.rng)
+        after = self.update(joint, before, self._seed())
+        moves = {name: changed(before[name], after[name]).sum(axis=0) for name in self.free}
+        if self.collapsed:
+            self.unknown = joint.complete(after, self.collapsed, self.rng)
+        for name in self.free:
+            if name in self.moved and self.is_scored(name):
+                self._bet_on_conditional(size, name, Batch(before, after))
+        if self.marginal and isinstance(joint, MixtureJoint):
+            for (test, aspect), values in collapsed_readings(joint, before, after).items():
+                self.ledger.add(Statistic("labels", test, aspect), size, values)
+        seed = self._seed()
+        old, new = (features(joint, values, self.collapsed, seed) for values in (before, after))
+        for (name, aspect), value in new.items():
+            if (difference := value - old[name, aspect]).any():
+                self.ledger.add(Statistic(name, "paired", aspect), size, difference)
+        for name, counts in moves.items():
+            self.moves[size][name] += counts
+        self.moved |= {name for name, counts in moves.items() if counts.any()}
+        if self.counts[size] < min(KEPT_REPLICATES, 2e6 / joint.elements):
+            self.kept[size].append(Batch(before, after))
+        self.counts[size] += count
+        self.seconds[size] += time.process_time() - began
+
+    def is_scored(self, name: str) -> bool:
+        """Whether its conditional distribution can be worked out."""
+        return name not in self.doubted and not self.unknown & {name, *self.joints[0].neighbours(name)}
+
+    def creeps(self, name: str) -> bool:
+        """Whether a call leaves the variable near where it was, as a Metropolis step does."""
+        plain, paired = self._noise[name]
+        return bool(paired < plain)
+
+    def _bet_on_conditional(self, size: int, name: str, batch: Batch) -> None:
+        """An update that takes small steps shows more in the change of a reading than in the reading."""
+        joint, seed = self.joints[size], self._seed()
+        new, slopes = readings(joint, name, batch.after, np.random.default_rng(seed))
+        self.slopes[name][:, size] += np.minimum(slopes, np.quantile(slopes, 0.8)).sum(), len(slopes)
+        tests = {"conditional": new}
+        if not self.collapsed and (self.counts.sum() < PAIRING_TRIAL or self.creeps(name)):
+            old, _ = readings(joint, name, batch.before, np.random.default_rng(seed))
+            tests["paired conditional"] = {aspect: (new[aspect] - old[aspect]) / 2 for aspect in new}
+            self._noise[name] += _power(new), 4 * _power(tests["paired conditional"])
+        for test, found in tests.items():
+            for aspect, values in found.items():
+                self.ledger.add(Statistic(name, test, aspect, _share(joint, name, aspect)), size, values)
+
+    def sample(self, size: int) -> Batch:
+        """The replicates kept at one size, as one batch."""
+        sides = zip(*self.kept[size], strict=True)
+        return Batch(*({name: np.concatenate([b[name] for b in side]) for name in side[0]} for side in sides))
+
+    def leader(self) -> tuple[Statistic, int | None, Account]:
+        """The account that has won most."""
+        wealths = self.ledger.log_wealths()
+        statistic, size = max(wealths, key=wealths.__getitem__)
+        return statistic, size, self.ledger.accounts[statistic, size]
+
+    def rejects(self, level: float) -> bool:
+        """Whether the update is wrong. A reading that PyMC's own draws fail too is not held against it."""
+        while self.ledger.rejects(level):
+            statistic, _, account = self.leader()
+            if statistic.test != "conditional":
+                return True
+            control = Account()
+            for joint, count in zip(self.joints, self.counts, strict=True):
+                if joint.rows is None:  # a mixture's density is held to its draws by our tests
+                    exact = joint.draw(int(min(4 * count, 4000)), self.rng)
+                    for _ in range(1 if statistic.aspect.of is None else 4):
+                        found = readings(joint, statistic.variable, exact, self.rng)[0]
+                        if statistic.aspect in found:
+                            control.add(found[statistic.aspect], np.zeros(1))
+                            break
+            if control.z * np.sign(account.z) < 3.3:
+                return True
+            self.doubted.add(statistic.variable)
+            self.ledger.close(statistic.variable)
+        return False
+
+    def due(self, size: int, name: str) -> np.ndarray:
+        """For each element, how many of the calls would have moved it in an exact draw of its conditional."""
+        joint = self.joints[size]
+        space, pilot = joint.spaces[name], joint.pilot
+        if not joint.is_discrete(name):
+            return self.counts[size] * space.varies * flat(space.safe(pilot[name])).mean(axis=0)
+        chance = np.zeros(space.varies.shape)
+        for table in tables(joint, name, pilot, self.rng):
+            chance[table.sites] = 1 - (table.probability**2).sum(axis=-1).mean(axis=0)
+        return self.counts[size] * chance
+
+
+def _power(found: Readings) -> float:
+    return float(sum(values @ values for values in found.values()))
+
+
+def _slots(joint: Joint, name: str) -> int:
+    """Its term; its features; its conditional readings, plain and paired; and those of collapsed labels."""
+    if name in joint.observed:
+        return 1
+    return 1 + 4 + 2 * 5 + 7 if joint.is_discrete(name) else 1 + 2 + 2 * 6
+
+
+def _share(joint: Joint, name: str, aspect: Aspect) -> float:
+    if aspect.of is None:
+        return 1.0
+    return 1 / len(traits(joint, name) if isinstance(aspect.of, str) else joint.spaces[name].places)
