@@ -6,7 +6,6 @@ optima, as they are, and lets one learning rate suit any data.
 
 import time
 from collections.abc import Callable
-from numbers import Real
 from typing import Any
 
 import numpy as np
@@ -16,9 +15,10 @@ import pytensor
 from ppmix import progress
 from ppmix.data import Data
 from ppmix.inference.reference.bridge import as_model, interpreted
-from ppmix.inference.reference.density import Density, free_numbers, local_scale, require_room_for
+from ppmix.inference.reference.coordinates import Coordinates, local_scale
+from ppmix.inference.reference.density import Density, free_numbers, require_room_for
 from ppmix.inference.result import Finding, Result, Starts
-from ppmix.spec import Arrays, Mixture, whole_number
+from ppmix.spec import Arrays, Mixture
 
 MAX_FULL_RANK = 1000  # free parameters; q has half their square
 WINDOW = 100  # steps behind each value of the history
@@ -48,19 +48,19 @@ class _Scaled:
 
     def __init__(self, density: Density, centre: Arrays) -> None:
         k, u = density.k, density.flatten(centre)
-        self.density, self.size, self.constant = density, density.size - 1, 0.0
+        self.logp, self.k, self.size, self.constant = Coordinates(density), k, density.size - 1, 0.0
         # PyMC's simplex transform: K - 1 log-weights are free, and all K sum to zero.
         self.start, self.scale = np.append(u[: k - 1] - u[:k].mean(), u[k:]), np.ones(self.size)
         logs = np.arange(self.size) < (k - 1 if density.gaussian else self.size)
-        self.scale = local_scale(self, np.zeros(self.size), np.where(logs, 1, np.inf))
+        self.scale = local_scale(self, self.start, np.where(logs, 1, np.inf))
         self.constant = density.log_units + np.log(self.scale).sum()
 
     def flat(self, z: np.ndarray) -> np.ndarray:
-        v, last = self.start + self.scale * z, self.density.k - 1
+        v, last = self.start + self.scale * z, self.k - 1
         return np.concatenate([v[..., :last], -v[..., :last].sum(-1, keepdims=True), v[..., last:]], axis=-1)
 
     def __call__(self, z: np.ndarray) -> tuple[float, np.ndarray]:
-        (value, gradient), last = self.density(self.flat(z)), self.density.k - 1
+        (value, gradient), last = self.logp(self.flat(z)), self.k - 1
         gradient = np.concatenate([gradient[:last] - gradient[last], gradient[last + 1 :]])
         return value + self.constant, self.scale * gradient
 
@@ -133,10 +133,7 @@ def _fit(
     draws: int, max_iter: int, tol: float,
 ) -> Result:  # fmt: skip
     name = "fullrank_advi" if full_rank else "advi"
-    require_room_for(max(whole_number("draws", draws, 1), LEAST_SCORED), model, data)
-    whole_number("max_iter", max_iter, 1)
-    if isinstance(tol, bool) or not isinstance(tol, Real) or not 0 <= tol < np.inf:
-        raise ValueError(f"tol must be a number, zero or more, got {tol!r}")
+    require_room_for(max(draws, LEAST_SCORED), model, data)
     if full_rank and (size := free_numbers(model, data.d) - 1) > MAX_FULL_RANK:
         raise ValueError(f"{name} takes at most {MAX_FULL_RANK:,} parameters, got {size:,}; use advi or vb")
     density = Density(model, data.in_memory(name), starts.centre)
@@ -152,23 +149,39 @@ def _fit(
     z = mean + (noise @ root.T if full_rank else noise * root)
     log_q = -(noise**2 + np.log(2 * np.pi)).sum(1) / 2 - np.log(np.diag(root) if full_rank else root).sum()
     log_ratio = np.array([target(point)[0] for point in z]) - log_q
+    u = target.flat(z)
     return Result(
-        draws=density.unflatten(target.flat(z[None, :draws])),
+        draws=density.unflatten(u[None, :draws]),
         sample_stats={"log_ratio": log_ratio[None, :draws]},
         history=np.array(optimiser.history),
         history_seconds=np.array(optimiser.seconds),
         objective=float(log_ratio.mean()),
         objective_error=float(log_ratio.std() / np.sqrt(len(z))),
-        findings=[] if change < tol else [_not_converged(name, max_iter, change)],
+        findings=_stranded(name, density, u) or _still_moving(name, max_iter, change, tol),
         compile_seconds=compile_seconds,
     )
 
 
-def _not_converged(name: str, max_iter: int, change: float) -> Finding:
+def _still_moving(name: str, max_iter: int, change: float, tol: float) -> list[Finding]:
+    if change < tol:
+        return []
     moving = f": its last stage moved it by {change:.2g} sds" if np.isfinite(change) else ""
-    return Finding(
-        "not_converged",
-        "problem",
-        f"{name} did not converge in {max_iter:,} steps{moving}.",
-        "Raise max_iter, or use method='vb' or 'gibbs'.",
-    )
+    message = f"{name} did not converge in {max_iter:,} steps{moving}."
+    return [Finding("not_converged", "problem", message, "Raise max_iter, or use method='vb' or 'gibbs'.")]
+
+
+def _stranded(name: str, density: Density, u: np.ndarray) -> list[Finding]:
+    """The log of a weight or rate that no row supports spreads over 1 / (its prior's shape).
+
+    On so flat a slope Adam hardly moves, and would pass the test of convergence far from the optimum.
+    """
+    model: Any = density.model
+    shape = np.full(model.k, model.alpha)
+    if not density.gaussian:
+        shape = np.append(shape, np.tile(model.prior.expanded(density.d)[0], model.k))
+    sd = u[:, : len(shape)].std(axis=0)
+    if not ((sd > 2) & (sd < 0.1 / shape)).any():
+        return []
+    message = f"{name} did not converge: under this prior a weight or rate is too near zero for it to reach."
+    remedy = "Lower k, raise alpha or the prior's shape, or use method='vb' or 'gibbs'."
+    return [Finding("not_converged", "problem", message, remedy)]

@@ -1,7 +1,6 @@
 """NUTS on the PyMC specs: nutpie on the marginal form, and PyMC's step methods on the latent form."""
 
 import os
-import threading
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor, wait
 from typing import Any
@@ -10,7 +9,6 @@ import numpy as np
 import nutpie
 import pymc as pm
 from numba import njit
-from nutpie.compiled_pyfunc import from_pyfunc
 from pymc.blocking import RaveledVars
 
 from ppmix import progress
@@ -18,6 +16,7 @@ from ppmix.data import Data
 from ppmix.inference.reference.bridge import as_model, interpreted
 from ppmix.inference.reference.coordinates import Coordinates
 from ppmix.inference.reference.density import Density, require_room_for
+from ppmix.inference.reference.native import DRAWS_DONE, STOP
 from ppmix.inference.result import Result, Starts
 from ppmix.spec import Arrays, Mixture, positive_number, whole_number
 
@@ -30,45 +29,36 @@ type Chain = tuple[np.ndarray, Arrays]
 
 def nuts(
     model: Mixture, data: Data, starts: Starts, rng: np.random.Generator, *,
-    chains: int = 4, draws: int = 1000, tune: int = 500, cores: int | None = None,
+    chains: int = 4, draws: int = 2000, tune: int = 500, cores: int | None = None,
     target_accept: float = 0.85,
 ) -> Result:  # fmt: skip
     """NUTS with the labels summed out, adapting a mass matrix that is diagonal plus low rank."""
-    _check(model, data, chains, draws, tune, cores, target_accept)
+    _check(model, data, chains, draws, tune, target_accept)
     density = Density(model, data.in_memory("nuts"), starts.centre)
-    frames = [Coordinates(density, u) for u in _starts(density, starts, chains, rng)]
-    stop, done = threading.Event(), [0] * chains
+    frames = [Coordinates(density).centre_on(u) for u in _starts(density, starts, chains, rng)]
 
-    def run(chain: int, seed: int) -> Chain:
-        def logp(z: np.ndarray) -> tuple[float, np.ndarray]:
-            if stop.is_set():
-                raise InterruptedError
-            return frames[chain](z)
-
-        def record(z: np.ndarray) -> Arrays:
-            done[chain] += 1
-            return {"u": frames[chain].flat(z)}
-
-        target = from_pyfunc(
-            density.size, lambda: logp, lambda *seeds: record, [np.dtype(float)], [(density.size,)], ["u"],
-            make_initial_point_fn=lambda seed: np.zeros(density.size),
-        )  # fmt: skip
+    def run(frame: Coordinates, seed: int) -> Chain:
         trace = nutpie.sample(
-            target, chains=1, cores=1, draws=draws, tune=tune, seed=seed, target_accept=target_accept,
-            save_warmup=False, progress_bar=False, adaptation="low_rank",
+            density.native.for_nutpie(frame.given), chains=1, cores=1, draws=draws, tune=tune, seed=seed,
+            target_accept=target_accept, adaptation="low_rank", save_warmup=False, progress_bar=False,
         )  # fmt: skip
-        return trace.posterior["u"].values[0], {name: trace.sample_stats[name].values[0] for name in STATS}
+        stats = trace.sample_stats
+        return frame.flat(trace.posterior["z"].values[0]), {name: stats[name].values[0] for name in STATS}
 
+    # One call of nutpie for each chain: it would give all of its own chains the same start.
     with (
         progress.bar("nuts", chains * (tune + draws), "draw") as advance,
         ThreadPoolExecutor(min(chains, cores or os.cpu_count() or 1)) as pool,
     ):
         try:
-            runs, shown = [pool.submit(run, c, int(rng.integers(2**63))) for c in range(chains)], 0
+            runs, shown = [pool.submit(run, frame, int(rng.integers(2**63))) for frame in frames], 0
             while wait(runs, timeout=0.2).not_done:
-                advance(-shown + (shown := sum(done)))
+                done = int(sum(frame.given[DRAWS_DONE] for frame in frames))
+                advance(done - shown)
+                shown = done
         finally:
-            stop.set()
+            for frame in frames:
+                frame.given[STOP] = True
     return _result(density, [run.result() for run in runs])
 
 
@@ -81,7 +71,7 @@ def nuts_latent(
 
     These steps are written in Python, so the chains run one after another, whatever `cores` allows.
     """
-    _check(model, data, chains, draws, tune, cores, target_accept)
+    _check(model, data, chains, draws, tune, target_accept)
     density = Density(model, data.repeated("nuts_latent", MAX_LATENT_ROWS), starts.centre, latent=True)
     with progress.bar("nuts_latent", chains * (tune + draws), "draw") as advance, interpreted():
         runs = [
@@ -95,10 +85,10 @@ def _latent_chain(
     density: Density, u: np.ndarray, rng: np.random.Generator, draws: int, tune: int, target_accept: float,
     advance: Callable,
 ) -> Chain:  # fmt: skip
-    scores = density.label_scores(u)
-    labels = (scores + rng.gumbel(size=scores.shape)).argmax(axis=1)
-    density.set_labels(labels)
-    frame, point = Coordinates(density, u), {"z": np.zeros(density.size)}
+    frame, point = Coordinates(density), {"z": np.zeros(density.size)}
+    scores = frame.label_scores(u)
+    frame.labels[:] = labels = (scores + rng.gumbel(size=scores.shape)).argmax(axis=1)
+    frame.centre_on(u)
     move = pm.NUTS(model=as_model(frame, density.size), target_accept=target_accept, rng=rng.spawn(1)[0])
     relabel = _label_step(len(labels), density.k, rng)
     kept, stats = np.empty((draws, density.size)), np.empty((len(STATS), draws))
@@ -106,13 +96,12 @@ def _latent_chain(
         if draw == 0:
             move.stop_tuning()
         point, (report,) = move.step(point)
-        u = frame.flat(point["z"])
-        labels = relabel(labels, density.label_scores(u))
-        density.set_labels(labels)
+        frame.labels[:] = labels = relabel(labels, frame.label_scores(point["z"]))
         if draw >= 0:
-            kept[draw], stats[:, draw] = u, [report[name.replace("n_steps", "tree_size")] for name in STATS]
+            kept[draw] = point["z"]
+            stats[:, draw] = [report[name.replace("n_steps", "tree_size")] for name in STATS]
         advance(1)
-    return kept, dict(zip(STATS, stats, strict=True))
+    return frame.flat(kept), dict(zip(STATS, stats, strict=True))
 
 
 def _label_step(n: int, k: int, rng: np.random.Generator) -> Callable:
@@ -135,7 +124,7 @@ def _label_step(n: int, k: int, rng: np.random.Generator) -> Callable:
     return sweep
 
 
-@njit(cache=True, fastmath={"reassoc"})
+@njit(fastmath={"reassoc"})
 def _total(terms: np.ndarray, labels: np.ndarray) -> float:
     total = 0.0
     for row in range(len(labels)):
@@ -143,14 +132,9 @@ def _total(terms: np.ndarray, labels: np.ndarray) -> float:
     return total
 
 
-def _check(
-    model: Mixture, data: Data, chains: int, draws: int, tune: int, cores: int | None, target_accept: float
-) -> None:
-    whole_number("cores", 1 if cores is None else cores, 1)
-    if positive_number("target_accept", target_accept) >= 1:
-        raise ValueError(f"target_accept must be below 1, got {target_accept}")
-    length = whole_number("draws", draws, 1) + whole_number("tune", tune, 1)
-    require_room_for(whole_number("chains", chains, 1) * length, model, data)
+def _check(model: Mixture, data: Data, chains: int, draws: int, tune: int, target_accept: float) -> None:
+    positive_number("target_accept", target_accept)
+    require_room_for(chains * (draws + whole_number("tune", tune, 1)), model, data)
 
 
 def _starts(density: Density, starts: Starts, chains: int, rng: np.random.Generator) -> list[np.ndarray]:
