@@ -9,13 +9,14 @@ import matplotlib
 import numpy as np
 from matplotlib.colors import to_hex, to_rgb
 from matplotlib.figure import Figure
+from matplotlib.patches import Patch
 
 from ppmix.text import printable
 
 # Okabe and Ito's colours for colour-blind readers, with wine in place of their black, which is for totals here.
 PALETTE = ("#0072b2", "#e69f00", "#009e73", "#cc79a7", "#56b4e9", "#d55e00", "#f0e442", "#882255")
 INK, GREY, PALE = "#222222", "#8a8a8a", "#d9d9d9"
-LONGEST_LABEL = 40
+LONGEST_LABEL, LONGEST_KEY = 40, 12
 
 _offscreen = ContextVar("offscreen", default=False)
 
@@ -75,3 +76,12 @@ def new_figure(
     for ax in figure.axes:
         ax.spines[["top", "right"]].set_visible(False)
     return figure, axes
+
+
+def add_key(figure: Figure, components: np.ndarray, weights: np.ndarray) -> None:
+    """A legend of these components with their weights: the heaviest, if they are many."""
+    listed = np.sort(components[np.argsort(-weights[components])[:LONGEST_KEY]])
+    handles = [Patch(color=colour(k), label=f"{k}: {weights[k]:#.2g}") for k in listed]
+    if len(listed) < len(components):
+        handles.append(Patch(color="none", label=f"{len(components) - len(listed)} more"))
+    figure.legend(handles=handles, title="weights", loc="outside right center", frameon=False, handlelength=1)

@@ -22,6 +22,7 @@ from ppmix.spec import Arrays, Mixture, whole_number
 if TYPE_CHECKING:
     import pandas as pd
     import xarray as xr
+    from matplotlib.figure import Figure
 
 KINDS = {
     "kmeans": "point",
@@ -242,6 +243,15 @@ class Fit:
             self.family, sets, rng.integers(len(sets["weights"]), size=n), template.exposure, rng
         )
         return x[:, 0] if self.data.vector else x, labels
+
+    def plot(self, kind: str = "data", *, columns: Any = None) -> "Figure":
+        """The data with the fit over them; or the objective's "history"; or ArviZ's "trace", "rank" or "forest".
+
+        `columns` picks the columns to show, by name for a data frame and by position for an array.
+        """
+        from ppmix.plots.fits import plot_fit
+
+        return plot_fit(self, kind, columns)
 
     @property
     def headline(self) -> str:

@@ -1,0 +1,162 @@
+"""ArviZ's traces, rank plots and forests of the relabelled draws, on our axes and in the components' colours."""
+
+import warnings
+from typing import TYPE_CHECKING, Any
+
+import arviz_plots as azp
+import numpy as np
+import xarray as xr
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+
+from ppmix.plots.scene import in_use
+from ppmix.plots.style import GREY, add_key, colour, literal, new_figure
+from ppmix.spec import Arrays
+
+if TYPE_CHECKING:
+    from ppmix.results.fit import Fit
+
+MOST_COLUMNS = 4
+MOST_COMPONENTS = {"trace": 8, "rank": 4, "forest": 16}
+MOST_CHAINS, MOST_TRACED = 8, 1000
+DASHES = ["-", "--", ":", "-."]
+
+
+def _quantities(fit: "Fit", columns: list[int]) -> Arrays:
+    """(chain, draw, K) each: the weights, then each column's means and standard deviations, or rates."""
+    draws, data = fit.posterior.draws, fit.data
+    shown = {"weights": draws["weights"]} if fit.model.k > 1 else {}
+    for column in columns:
+        suffix = f": {literal(data.features[column])}" if data.names or data.d > 1 else ""
+        location = fit.family.location
+        suffix += " " * (location + suffix in shown) * column  # two long names may be cut to the same
+        shown[location + suffix] = draws[location][..., column]
+        if "covariances" in draws:
+            shown["sd" + suffix] = np.sqrt(draws["covariances"][..., column, column])
+    return shown
+
+
+def _dataset(arrays: Arrays, **coords: Any) -> xr.Dataset:
+    return xr.Dataset({name: (tuple(coords), array) for name, array in arrays.items()}, coords)
+
+
+def _on(figure: Figure, data: xr.Dataset, axes: dict[str, xr.DataArray], **aesthetics: Any) -> Any:
+    """ArviZ's handle on axes that we made."""
+    root = xr.Dataset({"figure": np.array(figure, dtype=object)})
+    viz = xr.DataTree.from_dict({"/": root, "plot": xr.Dataset(axes)})
+    return azp.PlotCollection(data, viz, backend="matplotlib", **aesthetics)
+
+
+def _panels(names: list[str], height: float, **options: Any) -> tuple[Figure, dict[str, Axes]]:
+    across = min(len(names), 2 if len(names) == 4 else 3)
+    down = -(-len(names) // across)
+    figure, grid = new_figure(down, across, size=(2.6 + 2.4 * across, 0.9 + height * down), **options)
+    axes = np.ravel(grid)
+    for ax in axes[len(names) :]:
+        ax.remove()
+    for name, ax in zip(names, axes, strict=False):
+        ax.set_title(name, fontsize="medium")
+    return figure, dict(zip(names, axes, strict=False))
+
+
+def _trace(data: xr.Dataset, colours: list[str], fit: "Fit") -> Figure:
+    figure, axes = _panels(list(map(str, data)), 1.9)
+    data = data.isel(draw=slice(None, None, -(-data.sizes["draw"] // MOST_TRACED)))
+    groups = {"posterior": data}
+    if "diverging" in (stats := fit.posterior.sample_stats):
+        flags = np.logical_or.reduceat(stats["diverging"][data.chain], data.draw.values, axis=1)
+        groups["sample_stats"] = _dataset({"diverging": flags}, chain=data.chain, draw=data.draw)
+    places = {name: xr.DataArray(np.array(ax, dtype=object)) for name, ax in axes.items()}
+    aes = {"color": ["component"], "overlay": ["chain"]}
+    azp.plot_trace(
+        xr.DataTree.from_dict(groups),
+        plot_collection=_on(figure, data, places, aes=aes, color=colours),
+        visuals={
+            "trace": {"width": 0.5, "alpha": 0.5, "rasterized": True},
+            "title": False,
+            "ticklabels": False,
+        },
+    )
+    return figure
+
+
+def _rank(data: xr.Dataset, colours: list[str], fit: "Fit") -> Figure:
+    if data.sizes["chain"] < 2:
+        raise ValueError(
+            'a rank plot compares chains, and this fit has one; use plot("trace"), or more chains'
+        )
+    shape = len(data), len(colours)
+    size = (3.0 + 2.0 * shape[1], 0.9 + 1.4 * shape[0])
+    figure, axes = new_figure(*shape, size=size, squeeze=False, sharex=True)
+    places = {
+        str(name): xr.DataArray(row, {"component": data.component})
+        for name, row in zip(data, axes, strict=True)
+    }
+    aes = {"color": ["component"], "linestyle": ["chain"]}
+    azp.plot_rank(
+        xr.DataTree.from_dict({"posterior": data}),
+        plot_collection=_on(figure, data, places, aes=aes, color=colours, linestyle=DASHES),
+        method="envelope",
+        visuals={"ecdf_lines": {"width": 1.0}, "title": False, "xlabel": False},
+    )
+    for name, row in zip(places, axes, strict=True):
+        row[0].set_title(name, fontsize="medium", loc="left")
+    for ax in axes[-1]:
+        ax.set_xlabel("fractional rank")
+    return figure
+
+
+def _forest(data: xr.Dataset, colours: list[str], fit: "Fit") -> Figure:
+    figure, axes = _panels(list(map(str, data)), 0.8 + 0.3 * len(colours))
+    for name, ax in axes.items():  # a forest has one scale, so each quantity gets a forest of its own
+        one, place = data[[name]], xr.DataArray(np.array([ax], dtype=object), {"column": ["forest"]})
+        aes = {key: ["component"] for key in ("color", "y", "overlay")}
+        azp.plot_forest(
+            xr.DataTree.from_dict({"posterior": one}),
+            plot_collection=_on(
+                figure, one, {name: place}, aes=aes, color=colours, y=np.arange(len(colours))
+            ),
+            combined=True,
+            labels=[],
+            ci_kind="eti",
+            ci_probs=(0.5, 0.89),
+            point_estimate="mean",
+            visuals={"ticklabels": False, "remove_axis": False, "point_estimate": {"size": 14}},
+        )
+        ax.set_yticks(range(len(colours)), data.component.values)
+        ax.set_ylim(len(colours) - 0.5, -0.5)
+        ax.grid(axis="y", color=GREY, alpha=0.2)
+    return figure
+
+
+DRAWERS = {
+    "trace": (_trace, "Relabelled draws, with the chains laid over one another."),
+    "rank": (_rank, "A line for each chain. Chains that agree stay in the grey envelope."),
+    "forest": (_forest, "Posterior means, with 50% and 89% intervals."),
+}
+
+
+def plot_draws(fit: "Fit", kind: str, columns: list[int] | None) -> Figure:
+    chains, draws = fit.posterior.order.shape[:2]
+    if kind != "forest" and fit.kind != "sampler":
+        raise ValueError(f'{fit.method} runs no chains, so it has no {kind} plot; use "forest" or "history"')
+    weights, used = fit.estimate["weights"], in_use(fit)
+    components = np.sort(used[np.argsort(-weights[used])[: MOST_COMPONENTS[kind]]])
+    columns = columns or list(range(min(fit.data.d, MOST_COLUMNS)))
+    chains_shown = chains if kind == "forest" else min(chains, MOST_CHAINS)
+    arrays = {name: a[:chains_shown, :, components] for name, a in _quantities(fit, columns).items()}
+    data = _dataset(arrays, chain=range(chains_shown), draw=range(draws), component=components)
+    drawer, note = DRAWERS[kind]
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Dataset.to_array", FutureWarning)  # ArviZ's own use of xarray
+        figure = drawer(data, [colour(k) for k in components], fit)
+    parts = {
+        "components": (len(components), fit.model.k),
+        "columns": (len(columns), fit.data.d),
+        "chains": (chains_shown, chains),
+    }
+    if cuts := [f"{shown} of {whole} {name}" for name, (shown, whole) in parts.items() if shown < whole]:
+        note += f"\nShown: {', '.join(cuts)}."
+    figure.supxlabel(note, fontsize="small", x=0.01, ha="left")
+    add_key(figure, components, weights)
+    return figure
