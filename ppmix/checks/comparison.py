@@ -17,6 +17,7 @@ from ppmix.results.diagnostics import adopt
 from ppmix.results.fit import KINDS, Fit
 from ppmix.results.fitting import METHODS, fit, method_named
 from ppmix.results.options import checked_options, checked_seed, options_of
+from ppmix.results.reported import Reported
 from ppmix.spec import Mixture, one_of
 
 if TYPE_CHECKING:
@@ -27,7 +28,7 @@ MOST_LINES = 40
 
 
 @dataclass(eq=False, repr=False)
-class Comparison:
+class Comparison(Reported):
     """`fits` share one prior and one numbering of the components."""
 
     fits: dict[str, Fit]

@@ -1,6 +1,7 @@
 """ArviZ's traces, rank plots and forests of the relabelled draws, on our axes and in the components' colours."""
 
 import warnings
+from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any
 
 import arviz_plots as azp
@@ -11,7 +12,6 @@ from matplotlib.figure import Figure
 
 from ppmix.plots.scene import in_use
 from ppmix.plots.style import GREY, add_key, colour, literal, new_figure
-from ppmix.spec import Arrays
 
 if TYPE_CHECKING:
     from ppmix.results.fit import Fit
@@ -22,22 +22,26 @@ MOST_CHAINS, MOST_TRACED = 8, 1000
 DASHES = ["-", "--", ":", "-."]
 
 
-def _quantities(fit: "Fit", columns: list[int]) -> Arrays:
-    """(chain, draw, K) each: the weights, then each column's means and standard deviations, or rates."""
-    draws, data = fit.posterior.draws, fit.data
-    shown = {"weights": draws["weights"]} if fit.model.k > 1 else {}
+def _quantities(fit: "Fit", columns: list[int]) -> Iterator[tuple[str, np.ndarray]]:
+    """Titles and (chain, draw, K) values: the weights, then each column's means and sds, or rates."""
+    draws, data, location = fit.posterior.draws, fit.data, fit.family.location
+    if fit.model.k > 1:
+        yield "weights", draws["weights"]
     for column in columns:
         suffix = f": {literal(data.features[column])}" if data.names or data.d > 1 else ""
-        location = fit.family.location
-        suffix += " " * (location + suffix in shown) * column  # two long names may be cut to the same
-        shown[location + suffix] = draws[location][..., column]
+        yield location + suffix, draws[location][..., column]
         if "covariances" in draws:
-            shown["sd" + suffix] = np.sqrt(draws["covariances"][..., column, column])
-    return shown
+            yield "sd" + suffix, np.sqrt(draws["covariances"][..., column, column])
 
 
-def _dataset(arrays: Arrays, **coords: Any) -> xr.Dataset:
-    return xr.Dataset({name: (tuple(coords), array) for name, array in arrays.items()}, coords)
+def _dataset(fit: "Fit", columns: list[int], chains: int, components: np.ndarray) -> xr.Dataset:
+    """The variables are numbered, because xarray refuses some names that a column may have."""
+    coords = {"chain": range(chains), "draw": range(fit.posterior.order.shape[1]), "component": components}
+    variables = {
+        f"v{number}": (tuple(coords), values[:chains, :, components], {"title": title})
+        for number, (title, values) in enumerate(_quantities(fit, columns))
+    }
+    return xr.Dataset(variables, coords)
 
 
 def _on(figure: Figure, data: xr.Dataset, axes: dict[str, xr.DataArray], **aesthetics: Any) -> Any:
@@ -47,25 +51,28 @@ def _on(figure: Figure, data: xr.Dataset, axes: dict[str, xr.DataArray], **aesth
     return azp.PlotCollection(data, viz, backend="matplotlib", **aesthetics)
 
 
-def _panels(names: list[str], height: float, **options: Any) -> tuple[Figure, dict[str, Axes]]:
+def _panels(data: xr.Dataset, height: float) -> tuple[Figure, dict[str, Axes]]:
+    names = list(map(str, data))
     across = min(len(names), 2 if len(names) == 4 else 3)
     down = -(-len(names) // across)
-    figure, grid = new_figure(down, across, size=(2.6 + 2.4 * across, 0.9 + height * down), **options)
+    figure, grid = new_figure(down, across, size=(2.6 + 2.4 * across, 0.9 + height * down))
     axes = np.ravel(grid)
     for ax in axes[len(names) :]:
         ax.remove()
     for name, ax in zip(names, axes, strict=False):
-        ax.set_title(name, fontsize="medium")
+        ax.set_title(data[name].title, fontsize="medium")
     return figure, dict(zip(names, axes, strict=False))
 
 
 def _trace(data: xr.Dataset, colours: list[str], fit: "Fit") -> Figure:
-    figure, axes = _panels(list(map(str, data)), 1.9)
+    figure, axes = _panels(data, 1.9)
     data = data.isel(draw=slice(None, None, -(-data.sizes["draw"] // MOST_TRACED)))
     groups = {"posterior": data}
     if "diverging" in (stats := fit.posterior.sample_stats):
         flags = np.logical_or.reduceat(stats["diverging"][data.chain], data.draw.values, axis=1)
-        groups["sample_stats"] = _dataset({"diverging": flags}, chain=data.chain, draw=data.draw)
+        groups["sample_stats"] = xr.Dataset(
+            {"diverging": (("chain", "draw"), flags)}, data[["chain", "draw"]].coords
+        )
     places = {name: xr.DataArray(np.array(ax, dtype=object)) for name, ax in axes.items()}
     aes = {"color": ["component"], "overlay": ["chain"]}
     azp.plot_trace(
@@ -100,14 +107,14 @@ def _rank(data: xr.Dataset, colours: list[str], fit: "Fit") -> Figure:
         visuals={"ecdf_lines": {"width": 1.0}, "title": False, "xlabel": False},
     )
     for name, row in zip(places, axes, strict=True):
-        row[0].set_title(name, fontsize="medium", loc="left")
+        row[0].set_title(data[name].title, fontsize="medium", loc="left")
     for ax in axes[-1]:
         ax.set_xlabel("fractional rank")
     return figure
 
 
 def _forest(data: xr.Dataset, colours: list[str], fit: "Fit") -> Figure:
-    figure, axes = _panels(list(map(str, data)), 0.8 + 0.3 * len(colours))
+    figure, axes = _panels(data, 0.8 + 0.3 * len(colours))
     for name, ax in axes.items():  # a forest has one scale, so each quantity gets a forest of its own
         one, place = data[[name]], xr.DataArray(np.array([ax], dtype=object), {"column": ["forest"]})
         aes = {key: ["component"] for key in ("color", "y", "overlay")}
@@ -137,15 +144,14 @@ DRAWERS = {
 
 
 def plot_draws(fit: "Fit", kind: str, columns: list[int] | None) -> Figure:
-    chains, draws = fit.posterior.order.shape[:2]
+    chains = len(fit.posterior.order)
     if kind != "forest" and fit.kind != "sampler":
         raise ValueError(f'{fit.method} runs no chains, so it has no {kind} plot; use "forest" or "history"')
     weights, used = fit.estimate["weights"], in_use(fit)
     components = np.sort(used[np.argsort(-weights[used])[: MOST_COMPONENTS[kind]]])
     columns = columns or list(range(min(fit.data.d, MOST_COLUMNS)))
     chains_shown = chains if kind == "forest" else min(chains, MOST_CHAINS)
-    arrays = {name: a[:chains_shown, :, components] for name, a in _quantities(fit, columns).items()}
-    data = _dataset(arrays, chain=range(chains_shown), draw=range(draws), component=components)
+    data = _dataset(fit, columns, chains_shown, components)
     drawer, note = DRAWERS[kind]
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Dataset.to_array", FutureWarning)  # ArviZ's own use of xarray

@@ -45,7 +45,7 @@ def _points(ax: Axes, scene: Scene, pair: list[int], small: bool) -> None:
     area = np.clip(300 / np.sqrt(n), 3, 24) * (0.45 if small else 1) * (n * scene.weight).clip(0.2, 20)
     colours = blend(scene.memberships)[order]
     across, up = points[order].T
-    ax.scatter(across, up, s=area[order], c=colours, alpha=0.8, linewidths=0, rasterized=n > 400)
+    ax.scatter(across, up, s=area[order], c=colours, alpha=0.8, linewidths=0, rasterized=small or n > 400)
 
 
 def _faint_ellipses(ax: Axes, scene: Scene, pair: list[int]) -> None:

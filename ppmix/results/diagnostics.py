@@ -14,6 +14,7 @@ from ppmix.results import adequacy, mixing
 from ppmix.results.layout import read_draws
 from ppmix.results.options import checked_seed
 from ppmix.results.posterior import Posterior
+from ppmix.results.reported import Reported
 from ppmix.results.stationarity import drift_findings
 from ppmix.spec import Arrays, Mixture
 
@@ -26,7 +27,7 @@ SEVERITIES = ("problem", "warning", "note")
 
 
 @dataclass(repr=False)
-class Diagnostics:
+class Diagnostics(Reported):
     """The findings, gravest first. Iterating gives them, and a healthy fit has none."""
 
     findings: list[Finding]

@@ -16,6 +16,7 @@ from ppmix.results import clusters, relabel, scoring, summary
 from ppmix.results.diagnostics import Diagnostics, examine
 from ppmix.results.layout import shown
 from ppmix.results.posterior import Posterior, typical_exposure
+from ppmix.results.reported import Reported
 from ppmix.results.scoring import Integrated, Output, Predictor
 from ppmix.spec import Arrays, Mixture, whole_number
 
@@ -36,7 +37,7 @@ VB_DRAWS = 4000
 
 
 @dataclass(eq=False, repr=False)
-class Fit:
+class Fit(Reported):
     """`model` holds the prior that was used; `seconds` leaves out compilation."""
 
     model: Mixture

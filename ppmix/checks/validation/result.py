@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from ppmix.results.reported import Reported
 from ppmix.spec import Arrays, GaussianMixture, PoissonMixture, spec_to_dict
 
 if TYPE_CHECKING:
@@ -31,7 +32,7 @@ class Crash:
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Validation:
+class Validation(Reported):
     """`suspects` are variable names, likeliest first. `findings` and `notes` are the verdict's sentences."""
 
     passed: bool

@@ -1,0 +1,88 @@
+"""The reports of a comparison, a validation and a selection."""
+
+from functools import partial
+from typing import TYPE_CHECKING, Any
+
+from ppmix.report import recipe
+from ppmix.report.fits import remark
+from ppmix.report.page import Page, Picture, Remark, Tone
+from ppmix.report.tables import table_of
+from ppmix.spec import GaussianMixture, PoissonMixture
+
+if TYPE_CHECKING:
+    from ppmix.checks.comparison import Comparison
+    from ppmix.checks.validation import Validation
+
+VERDICTS: dict[str, Tone] = {"disagrees": "bad", "inconclusive": "doubt", "agrees": "good"}
+LEADING = 10  # statistics of a validation that are shown unfolded
+
+
+def _shared_findings(comparison: "Comparison") -> list[Remark]:
+    """Each finding once, with the methods that made it."""
+    makers: dict[Any, list[str]] = {}
+    for name, fit in comparison.fits.items():
+        for finding in fit.diagnostics:
+            if finding.severity != "note":
+                makers.setdefault(finding, []).append(name)
+    return [remark(finding, ", ".join(names)) for finding, names in makers.items()]
+
+
+def _comparison_code(comparison: "Comparison") -> str:
+    reference = comparison.fits[comparison.reference]
+    methods = [name for name, fit in comparison.fits.items() if fit.method == name]
+    options = {
+        "methods": methods,
+        "reference": comparison.reference,
+        "seed": comparison.seed,
+        **reference.options,
+    }
+    others = [name for name in comparison.fits if name not in methods]
+    code = recipe.call_code("compare", comparison.model, reference.data, options)
+    return code + f"\n# and others=, with your own draws under the names {others}" * bool(others)
+
+
+def comparison_page(comparison: "Comparison") -> Page:
+    reference = comparison.fits[comparison.reference]
+    remarks = [
+        Remark(VERDICTS[v.word], f"{name}: {v.word}.", v.reason) for name, v in comparison.judged.items()
+    ]
+    remarks += _shared_findings(comparison)
+    tones = {each.tone for each in remarks}
+    against = f"Errors are in posterior sds of {comparison.reference}, and sd ratios are against it."
+    return Page(
+        f"{comparison.model.family.capitalize()} mixture, k={comparison.model.k}: methods compared",
+        next((tone for tone in VERDICTS.values() if tone in tones), "plain"),
+        comparison.headline,
+        remarks,
+        [Picture(f"The data, and the fit by {comparison.reference}", reference.plot)],
+        [
+            table_of("Methods", comparison.overview, f"Each method's worst figures. {against}"),
+            table_of("Parameters", comparison.table.drop(columns="seconds"), against, folded=True),
+        ],
+        lambda: recipe.data_facts(reference.data) | recipe.run_facts(comparison.seed),
+        partial(_comparison_code, comparison),
+    )
+
+
+def validation_page(validation: "Validation") -> Page:
+    model, table = validation.model, validation.table.dropna(axis="columns", how="all")
+    mixture = isinstance(model, GaussianMixture | PoissonMixture)
+    labels = [name for name in ("update", "variable", "test", "statistic") if name in table]
+    caption = "The most telling come first. Under a right sampler z is near standard Normal."
+    facts = {} if mixture else {"model": "PyMC, of " + ", ".join(rv.name for rv in model.basic_RVs)}
+    facts |= {"calls": f"{validation.calls:,}", "level": f"{validation.level:g}"}
+    return Page(
+        "A sampler, checked",
+        "good" if validation.passed else "bad",
+        " ".join(["PASSED." if validation.passed else "FAILED.", *validation.findings]),
+        [Remark("plain", "", note) for note in validation.notes],
+        [Picture("The evidence", validation.plot)] if validation.paths or validation.ranks else [],
+        [
+            table_of("Statistics", table.head(LEADING).set_index(labels), caption),
+            table_of("Further statistics", table.iloc[LEADING:].set_index(labels), folded=True),
+        ]
+        if labels
+        else [],
+        lambda: facts | recipe.run_facts(validation.seed),
+        partial(recipe.model_code, model) if mixture else str,
+    )
