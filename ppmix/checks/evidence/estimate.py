@@ -1,0 +1,187 @@
+"""Choose among the estimators of the evidence, and hold them against one another.
+
+Both estimators fail by missing mass, and for different reasons: particles when early rows mislead them, the bridge
+when no chain finds a mode. So where they disagree the higher is believed, and neither may fall below the ELBO.
+"""
+
+from dataclasses import dataclass, replace
+from math import sqrt
+from typing import Any
+
+import numpy as np
+
+from ppmix import progress as reports
+from ppmix import text
+from ppmix.checks.evidence.bridge import CHAINS, Plan, bridge
+from ppmix.checks.evidence.matchings import MAX_COMPONENTS
+from ppmix.checks.evidence.particles import sequential_runs, sum_over_partitions
+from ppmix.checks.evidence.partitions import count_partitions
+from ppmix.compiled.chunks import row_work
+from ppmix.data import Data, as_data
+from ppmix.families import family_of
+from ppmix.families.weights import weight_prior
+from ppmix.inference.handwritten.priors import scaled_model
+from ppmix.inference.handwritten.problem import Problem
+from ppmix.inference.handwritten.vb import Modes
+from ppmix.results.options import checked_seed
+from ppmix.spec import Mixture, positive_number, spec_to_dict
+
+USABLE_ERROR = 0.5  # nats
+MAX_PASS_WORK, MAX_EFFORT = 1e9, 100
+MOST_NUMBERS = 2**23  # held by all the particles
+RUNS, LEAST_PARTICLES = 16, 20
+# The multiply-adds that effort=1 spends on each part, of which a core does some 10^10 a second.
+PARTICLE_WORK, SWEEP_WORK, MATCHING_WORK = 1e10, 7e9, 4e9
+
+
+@dataclass(frozen=True)
+class Evidence:
+    """log p(x) under `model`, in the data's own units, and its standard error.
+
+    `method` is "exact", "sequential Monte Carlo", "bridge sampling", or "lower bound" where both of those failed.
+    """
+
+    value: float
+    error: float
+    method: str
+    model: Mixture
+
+    @property
+    def usable(self) -> bool:
+        return self.error <= USABLE_ERROR
+
+    def to_dict(self) -> dict[str, Any]:
+        error = self.error if np.isfinite(self.error) else None
+        known = {"value": self.value, "error": error, "method": self.method, "usable": self.usable}
+        return known | {"model": spec_to_dict(self.model)}
+
+    def __str__(self) -> str:
+        if self.method == "exact":
+            return f"Log evidence {self.value:.3f} (exact)."
+        if self.usable:
+            return f"Log evidence {self.value:.3f} +/- {max(self.error, 0.001):.3f} ({self.method})."
+        error = f"+/- {self.error:.1f} or more" if np.isfinite(self.error) else "with an unknown error"
+        return text.paragraph(
+            f"Log evidence NOT usable: {self.value:.1f} {error} ({self.method}), and probably too low. "
+            "Raise effort, or use fewer components."
+        )
+
+
+def evidence(
+    model: Mixture,
+    x: Any,
+    *,
+    sample_weight: Any = None,
+    exposure: Any = None,
+    effort: float = 1.0,
+    seed: int | np.random.Generator | None = None,
+    progress: bool | None = None,
+) -> Evidence:
+    """log p(x | model), exact for one component or a handful of rows and otherwise by Monte Carlo.
+
+    The time taken grows in proportion to `effort`; 1 is a few seconds.
+    """
+    data, rng = as_data(model, x, sample_weight, exposure), np.random.default_rng(checked_seed(seed))
+    if positive_number("effort", effort) > MAX_EFFORT:
+        raise ValueError(f"effort must be at most {MAX_EFFORT}, got {effort}")
+    if reason := obstacle(model, data, MAX_PASS_WORK):
+        raise ValueError(f"the evidence {reason}; use the ELBO of method='vb', which is a lower bound on it")
+    with reports.reporting(progress):
+        problem = Problem(model, data)
+        problem.model = scaled_model(problem)
+        found = _exact(problem) or _estimate(problem, float(effort), rng)
+    return replace(found, value=float(found.value + problem.log_base))
+
+
+def obstacle(model: Mixture, data: Data, most_work: float) -> str:
+    """Why the evidence is out of reach when a pass may take `most_work` multiply-adds; empty if it is not."""
+    if model.k == 1:
+        return ""
+    if model.k > MAX_COMPONENTS:
+        return f"is limited to k={MAX_COMPONENTS}, got {model.k}"
+    if data.lazy:
+        return "needs all rows in memory, but x is a Dask collection"
+    if data.weight is not None and (fractional := data.weight % 1 != 0).any():
+        row = int(fractional.argmax())
+        return (
+            f"gives each row a label, so it needs whole sample_weight, but row {row} has {data.weight[row]:g}"
+        )
+    cross = family_of(model, data.d).cross
+    if model.k * cross**2 > 2**15:
+        return f"is limited to k * columns^2 = {2**15:,} for this covariance, got {model.k * cross**2:,}"
+    most = int(most_work / row_work(model.k, data.d, cross))
+    if data.n > most and Problem(model, data).data.n > most:
+        return f"is limited to {most:,} rows at k={model.k} with {data.d} column(s), got {data.n:,}"
+    return ""
+
+
+def _particle_numbers(problem: Problem) -> int:
+    return problem.model.k * (6 + 3 * problem.data.d + 3 * problem.family.cross**2)
+
+
+def _exact(problem: Problem) -> Evidence | None:
+    model, data, family = problem.model, problem.data, problem.family
+    if model.k == 1:
+        prior = family.prior(1)
+        stats = problem.rows.gather(prior.estimate(), np.zeros(1), None)[0]
+        stats = problem.rows.gather(prior.update(stats).estimate(), np.zeros(1), None)[0]  # now well centred
+        return Evidence(prior.update(stats).log_normaliser() - prior.log_normaliser(), 0.0, "exact", model)
+    most = min(2**17, MOST_NUMBERS * model.k // (_particle_numbers(problem) * min(model.k, int(data.total))))
+    if data.total > 20 or (count := count_partitions(int(data.total), model.k, most)) > most:
+        return None
+    value = sum_over_partitions(family, weight_prior(model), data.repeated("evidence", 20), count)
+    return Evidence(value, 0.0, "exact", model)
+
+
+def _by_particles(problem: Problem, effort: float, rng: np.random.Generator) -> Evidence | None:
+    model, data, numbers = problem.model, problem.data, _particle_numbers(problem)
+    each = RUNS * data.total * (1500 + 400 * model.k + 6 * numbers)
+    size = int(min(effort * PARTICLE_WORK / each, MOST_NUMBERS / (RUNS * numbers)))
+    if size < LEAST_PARTICLES:
+        return None
+    data = data.repeated("evidence", int(data.total))
+    with reports.bar("evidence (particles)", data.n, "row") as tick:
+        logs = sequential_runs(problem.family, weight_prior(model), data, RUNS, size, rng, tick)
+    # The estimates are near log-normal, so their own spread understates that of their mean's rare large terms.
+    shares, spread = np.exp(logs - logs.max()), min(logs.var(ddof=1), 20.0)
+    error = sqrt(max(shares.var(ddof=1) / shares.mean() ** 2, np.expm1(spread)) / RUNS)
+    error = error if spread < 4 else np.inf
+    return Evidence(logs.max() + np.log(shares.mean()), error, "sequential Monte Carlo", model)
+
+
+def _plan(problem: Problem, effort: float) -> Plan:
+    k, cross = problem.model.k, problem.family.cross
+    sweep = problem.data.n * problem.work * (1 if problem.data.weight is None else 8) + k * (
+        8000 + 2 * cross**3
+    )
+    passes = effort * SWEEP_WORK / (CHAINS * sweep)
+    pairs = effort * MATCHING_WORK / (k * min(k, 8) * (150 + cross**2 / 2)) / (2 * CHAINS**2)
+    draws = np.clip(
+        min(passes / 4, sqrt(8 * pairs), 250 * effort), 32, min(2000, 2**20 / (k * (cross**2 + 1)))
+    )
+    partitions = int(np.clip(pairs / draws, 4, min(draws, 128)))
+    return Plan(partitions, int(draws // partitions), int(np.clip(passes / (3 * draws), 1, 100)))
+
+
+def _by_bridge(modes: Modes, effort: float, rng: np.random.Generator) -> Evidence | None:
+    plan = _plan(modes.problem, effort)
+    with reports.bar("evidence (bridge)", plan.passes, "sweep") as tick, np.errstate(all="ignore"):
+        found = bridge(modes, plan, rng, tick)
+    return None if found is None else Evidence(*found, "bridge sampling", modes.problem.model)
+
+
+def _estimate(problem: Problem, effort: float, rng: np.random.Generator) -> Evidence:
+    modes = Modes.find(problem, rng)
+    floor = Evidence(modes.runs[0].value, np.inf, "lower bound", problem.model)
+    particles = _by_particles(problem, effort, rng)
+    return reconciled([_by_bridge(modes, effort if particles else 3 * effort, rng), particles], floor)
+
+
+def reconciled(estimates: list[Evidence | None], floor: Evidence) -> Evidence:
+    """The most precise estimate that neither the floor nor another estimate shows to be too low."""
+    found = [each for each in estimates if each is not None and np.isfinite(each.value)]
+    # An estimate of unknown error is still unlikely to be e^3 times too high.
+    least = max([floor.value] + [each.value - min(3 * each.error, 3.0) for each in found])
+    standing = [each for each in found if each.value + min(3 * each.error, 3.0) >= least - 1e-6]
+    best = min(standing, key=lambda each: (each.error, -each.value), default=floor)
+    return replace(best, value=max(best.value, floor.value))
