@@ -58,7 +58,11 @@ def suspects(trial: Trial) -> tuple[list[Suspect], bool]:
         len(loud) == 1 and (first.statistic.test != "paired" or trial.creeps(first.name))
     ):
         return loud, True
-    left = {s.name: _explanation(trial, s) for s in loud if trial.is_scored(s.name)}
+    left = {s.name: _explanation(trial, s) for s in loud[1:] if trial.is_scored(s.name)}
+    if first.statistic.test != "paired" and all(e.z < CLEAR and not e.unseen for e in left.values()):
+        return [first], True
+    if trial.is_scored(first.name):
+        left[first.name] = _explanation(trial, first)
     guilty = [s for s in loud if s.name in left and left[s.name].z > CLEAR]
     if guilty:
         return sorted(guilty, key=lambda s: -left[s.name].t), True

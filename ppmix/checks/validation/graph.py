@@ -136,7 +136,7 @@ def _draw(node: Any, values: list, count: int, rng: np.random.Generator) -> np.n
     params = [_pad(_lead(p), axes + core) for p, core in zip(params, op.ndims_params, strict=True)]
     shape = np.broadcast_shapes(*(p.shape[1 : axes + 1] for p in params)) if size is None else tuple(size)
     if isinstance(op, CategoricalRV):  # PyTensor's own draws one at a time
-        return categorical(np.broadcast_to(params[0], (count, *shape, params[0].shape[-1])), rng)
+        return categorical([np.broadcast_to(p, (count, *shape)) for p in np.moveaxis(params[0], -1, 0)], rng)
     try:
         return np.asarray(op.rng_fn(rng, *params, (count, *shape)))
     except (ValueError, np.linalg.LinAlgError):
@@ -188,12 +188,22 @@ def _elementwise(node: Any, values: list) -> Stacked:
     return Stacked(function(*map(_lead, values)).astype(dtype, copy=False))
 
 
+# PyTensor would run these one element at a time.
+_MISSING_FROM_PYTENSOR: dict[str, Callable] = {
+    "Clip": np.clip,
+    "Softplus": lambda x: np.logaddexp(0, x),
+    "Log1mexp": lambda x: np.where(x < -1, np.log1p(-np.exp(x)), np.log(-np.expm1(x))),
+}
+
+
 def _function(node: Any) -> Callable:
     """NumPy's own function where its types would agree with PyTensor's."""
     kind, dtype = type(node.op.scalar_op).__name__, node.outputs[0].dtype
     name, inputs, _ = getattr(node.op.scalar_op, "nfunc_spec", None) or ("", 0, 0)
     if kind in ("Add", "Mul"):
         return lambda first, *rest: reduce(getattr(np, name), rest, first.astype(dtype, copy=False))
+    if kind in _MISSING_FROM_PYTENSOR:
+        return _MISSING_FROM_PYTENSOR[kind]
     if kind in ("Cast", "Identity", "Second"):
         return lambda *arrays: np.broadcast_arrays(*arrays)[-1]
     if (
@@ -216,6 +226,8 @@ def _shuffle(op: DimShuffle, node: Any, x: Stacked) -> Any:
 @_rule.register
 def _reduce(op: CAReduce, node: Any, x: Stacked) -> Any:
     axes = tuple(axis + 1 for axis in (range(x.array.ndim - 1) if op.axis is None else op.axis))
+    if len(axes) == 1 and 0 < x.array.shape[axes[0]] <= 4:  # NumPy is slow along a short axis
+        return Stacked(reduce(op.ufunc, np.moveaxis(x.array.astype(node.out.dtype, copy=False), axes[0], 0)))
     return Stacked(op.ufunc.reduce(x.array, axis=axes, dtype=node.out.dtype))
 
 
@@ -246,9 +258,15 @@ def _gather(op: Any, node: Any, x: Any, *indices: Any) -> Any:
         return None
     ndim = max(_lead(index[axis]).ndim - 1 for axis in axes)
     for axis in axes:
-        # An index out of range wraps round; its own log-density marks it as impossible.
-        index[axis] = _pad(_lead(index[axis]), ndim).astype(np.intp, copy=False) % x.shape[axis + 1]
-    picked = x[_pad(np.arange(len(x)), ndim), *index]
+        index[axis] = i = _pad(_lead(index[axis]), ndim).astype(np.intp, copy=False)
+        if i.size and not 0 <= i.min() <= i.max() < x.shape[axis + 1]:
+            index[axis] = i % x.shape[axis + 1]  # its own log-density marks it as impossible
+    place = _pad(np.arange(len(x)), ndim)
+    if len(axes) == len(index):  # one flat index is several times as fast
+        for axis in axes:
+            place = place * x.shape[axis + 1] + index[axis]
+        return Stacked(x.reshape(-1, *x.shape[len(axes) + 1 :]).take(place, axis=0))
+    picked = x[place, *index]
     if axes[0] == 0:
         return Stacked(picked)
     # NumPy put the indexed axes first: move them back behind the slices that preceded them.

@@ -61,6 +61,9 @@ class Joint:
         self.typical = {
             n: centre_and_spread(np.nan_to_num(self.term(n, self.pilot), posinf=0, neginf=0)) for n in terms
         }
+        # Whether components could trade numbers unnoticed.
+        mixes = any("Mixture" in type(rv.owner.op).__name__ for rv in model.basic_RVs)
+        self.switches = mixes or any(self.is_discrete(v) and self.spaces[v].shape for v in self.free)
         self.separable = {v for v in self.free if self.is_discrete(v) and self._separates(v, rng)}
 
     @staticmethod

@@ -103,13 +103,17 @@ class MixtureJoint(Joint):
             return Gaussians(self.spec, x, member)
         return Rates(self.spec, x, member, self.exposure)
 
+    def scores(self, values: Arrays) -> np.ndarray:
+        """log p(label = k, row), as (K, count, N)."""
+        labels = np.zeros(values["x"].shape[:2], np.int64)
+        terms = self.conditional("labels", values | {"labels": labels})
+        return np.array([sum(terms(labels + k)) for k in range(self.spec.k)])
+
     def complete(self, values: Arrays, missing: set[str], rng: np.random.Generator) -> set[str]:
         if "labels" in missing:
             if len(missing) > 1:
                 return missing
-            terms = self.conditional("labels", values)
-            scores = [sum(terms(np.full_like(values["labels"], k))) for k in range(self.spec.k)]
-            values["labels"] = categorical(softmax(np.stack(scores, axis=-1), axis=-1), rng)
+            values["labels"] = categorical(softmax(self.scores(values), axis=0), rng)
             return set()
         posterior = self.posterior(values["x"], np.eye(self.spec.k)[values["labels"]])
         known = {name: value for name, value in values.items() if name not in missing}

@@ -137,7 +137,7 @@ def _fold(uniform: np.ndarray) -> np.ndarray:
 
 
 class Table(NamedTuple):
-    """Some `sites` of a discrete variable, independent given the rest. Arrays are (count, sites, candidates).
+    """Some `sites` of a discrete variable, independent given the rest. Arrays are (candidates, count, sites).
 
     `prior` is the variable's own term and `likelihood` that of its children; `current` indexes `candidates`.
     """
@@ -149,8 +149,9 @@ class Table(NamedTuple):
     probability: np.ndarray
     current: np.ndarray
 
-    def at(self, h: np.ndarray, index: np.ndarray) -> np.ndarray:
-        return np.take_along_axis(h, index[..., None], axis=-1)[..., 0]
+    def places(self, index: np.ndarray) -> np.ndarray:
+        """Where one candidate for each site lies in the flattened arrays."""
+        return index * index.size + np.arange(index.size).reshape(index.shape)
 
 
 def tables(joint: Joint, name: str, values: Arrays, rng: np.random.Generator) -> list[Table]:
@@ -172,20 +173,19 @@ def _table(
     else:  # a window at a random offset is as exact as the whole range
         current = rng.integers(MAX_CANDIDATES, size=now.shape)
         stride = np.ceil((width / MAX_CANDIDATES) ** rng.uniform(-1, 1, now.shape)).astype(int)
-    candidates = now[..., None] + stride[..., None] * (
-        np.arange(min(width, MAX_CANDIDATES)) - current[..., None]
-    )
+    steps = np.arange(min(width, MAX_CANDIDATES))[:, None, None]
+    candidates = now + stride * (steps - current)
     parts = np.zeros((2, *candidates.shape))
-    for j in range(candidates.shape[-1]):
+    for j, candidate in enumerate(candidates):
         trial = flat(value).copy()
-        trial[:, sites] = np.clip(candidates[..., j], space.low, space.high)
+        trial[:, sites] = np.clip(candidate, space.low, space.high)
         for owner, term in zip(joint.terms_of[name], terms(trial.reshape(value.shape)), strict=True):
-            parts[int(owner != name), ..., j] += term.reshape(*now.shape, -1).sum(axis=-1)
+            parts[int(owner != name), j] += term.reshape(*now.shape, -1).sum(axis=-1)
     parts[:, (candidates < space.low) | (candidates > space.high)] = -np.inf
-    probability = softmax(parts.sum(axis=0), axis=-1)
+    probability = softmax(parts.sum(axis=0), axis=0)
     # A site that cannot be scored is given no choice, and so adds nothing to any reading.
-    unscored = np.isnan(probability).any(axis=-1) | (now < space.low) | (now > space.high)
-    probability[unscored] = np.eye(candidates.shape[-1])[current[unscored]]
+    unscored = np.isnan(probability).any(axis=0) | (now < space.low) | (now > space.high)
+    probability = np.where(unscored, steps == current, probability)
     return Table(sites, candidates, parts[0], parts[1], probability, current)
 
 
@@ -213,22 +213,21 @@ def discrete_readings(
             Aspect("index"): table.candidates.astype(float),
         }
         for other in traits(joint, name):
-            size = flat(values[other]).reshape(count_of(values), table.candidates.shape[-1], -1)
+            size = flat(values[other]).reshape(count_of(values), len(table.candidates), -1)
             size = np.log(abs(size).sum(axis=-1)) if joint.spaces[other].logarithmic else size.sum(axis=-1)
-            scores[Aspect("favours", other)] = size.argsort(axis=1).argsort(axis=1)[:, None, :]
+            scores[Aspect("favours", other)] = size.argsort(axis=1).argsort(axis=1).T[..., None]
         exact = [categorical(table.probability, rng) for _ in range(REFERENCE_DRAWS)]
+        places = np.array([table.places(index) for index in [table.current, *exact]])
         for aspect, h in scores.items():
-            h = h - (table.probability * h).sum(axis=-1, keepdims=True)
-            sd = np.sqrt((table.probability * h**2).sum(axis=(1, 2)) + 0.05)
-            own, *others = (
-                np.clip(table.at(h, z).sum(axis=1) / (3 * sd), -0.5, 0.5) for z in [table.current, *exact]
-            )
-            readings[aspect] = readings.get(aspect, 0) + (own - np.mean(others, axis=0)) / len(found)
+            h = h - (table.probability * h).sum(axis=0)
+            sd = np.sqrt(np.einsum("kms,kms,kms->m", table.probability, h, h) + 0.05)
+            sums = np.clip(h.take(places).sum(axis=-1) / (3 * sd), -0.5, 0.5)
+            readings[aspect] = readings.get(aspect, 0) + (sums[0] - sums[1:].mean(axis=0)) / len(found)
     return readings
 
 
 def _relative(log_p: np.ndarray) -> np.ndarray:
-    return np.fmax(log_p - log_p.max(axis=-1, keepdims=True), -6)
+    return np.fmax(log_p - log_p.max(axis=0), -6)
 
 
 def readings(
@@ -238,7 +237,7 @@ def readings(
     space = joint.spaces[name]
     if joint.is_discrete(name):
         found = tables(joint, name, values, rng)
-        top = [table.probability.max(axis=-1) for table in found]
+        top = [table.probability.max(axis=0) for table in found]
         return discrete_readings(joint, name, values, found, rng), np.sqrt(
             (top[0] * (1 - top[0])).sum(axis=1)
         )

@@ -8,6 +8,7 @@ import numpy as np
 
 from ppmix.results.reported import Reported
 from ppmix.spec import Arrays, GaussianMixture, PoissonMixture, spec_to_dict
+from ppmix.text import WIDTH, printable
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -96,9 +97,9 @@ class Validation(Reported):
 
 
 def _wrapped(head: str, paragraph: str) -> str:
-    """Names and messages come from the user's code, and must not steer a terminal."""
-    text = "".join(c if c.isprintable() else " " for c in paragraph).replace("z = ", "z\0=\0")
-    return textwrap.fill(text, 80, initial_indent=head, subsequent_indent=" " * 8).replace("\0", " ")
+    """As `text.paragraph`, but no line ends inside "z = 6.8"."""
+    text = printable(paragraph).replace("z = ", "z\0=\0")
+    return textwrap.fill(text, WIDTH, initial_indent=head, subsequent_indent=" " * 8).replace("\0", " ")
 
 
 def _plain(value: Any) -> Any:

@@ -63,8 +63,7 @@ def _next_round(trial: Trial, calls: int | None, seconds: float, hurry: bool) ->
             goal *= EXTENSION
             if size is not None:
                 shares = 0.4 * shares + 0.6 * (np.arange(len(shares)) == size)
-    room = 3e6 / (shares * [joint.elements for joint in trial.joints]).max()
-    count = min(max(FIRST_ROUND, done // 2), LARGEST_ROUND, max(room, FIRST_ROUND), max(goal - done, 0))
+    count = min(max(FIRST_ROUND, done // 2), LARGEST_ROUND, max(goal - done, 0))
     if done >= FEWEST_CALLS:
         affordable = seconds / (shares @ cost)
         count = 0 if affordable < FIRST_ROUND else min(count, affordable)

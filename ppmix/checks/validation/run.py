@@ -14,6 +14,7 @@ from ppmix.checks.validation.mixtures import joints
 from ppmix.checks.validation.result import Crash, Validation
 from ppmix.checks.validation.rounds import FEWEST_CALLS, SIZES, play
 from ppmix.checks.validation.trial import Trial
+from ppmix.results.options import checked_seed
 from ppmix.spec import positive_number, whole_number
 
 
@@ -21,7 +22,7 @@ def validate(
     model: Any,
     step: Callable | Mapping[str, Callable],
     *,
-    seed: int | None = None,
+    seed: int | np.random.Generator | None = None,
     calls: int | None = None,
     max_seconds: float | None = 15.0,
     level: float = 0.001,
@@ -70,11 +71,6 @@ def validate(
             not faults, list(faults), verdict.findings(trials, faults), verdict.notes(trials, faults),
             sum(update.calls for update in updates), statistics=statistics, paths=paths,
         )  # fmt: skip
-
-
-def checked_seed(seed: int | None) -> int:
-    """The seed, or a fresh one that the result will record."""
-    return int(np.random.default_rng().integers(2**32)) if seed is None else whole_number("seed", seed, 0)
 
 
 def checked_level(level: float) -> float:

@@ -1,5 +1,7 @@
 """Arithmetic on stacks of small arrays, where one bad matrix gives NaN and spares the rest."""
 
+from typing import Any
+
 import numpy as np
 
 
@@ -47,10 +49,10 @@ def flat(stack: np.ndarray) -> np.ndarray:
     return stack.reshape(len(stack), -1)
 
 
-def categorical(weights: np.ndarray, rng: np.random.Generator) -> np.ndarray:
-    """One index into the last axis, in proportion to `weights`."""
-    running = np.cumsum(weights, axis=-1)
-    return (running < rng.random(running.shape[:-1])[..., None] * running[..., -1:]).sum(axis=-1)
+def categorical(weights: Any, rng: np.random.Generator) -> np.ndarray:
+    """Indices into the first axis, in proportion to `weights`."""
+    running = np.cumsum(weights, axis=0)
+    return (running < rng.random(running.shape[1:]) * running[-1]).sum(axis=0)
 
 
 def centre_and_spread(draws: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

@@ -17,6 +17,7 @@ from ppmix.checks.validation.stacks import flat
 from ppmix.spec import Arrays
 
 PROBES = 3
+BATCH_ELEMENTS = 60_000  # small enough to stay in the processor's cache
 KEPT_REPLICATES = 2500
 # Until this many calls, each conditional reading is also taken before the step, to see if pairing helps.
 PAIRING_TRIAL = 150
@@ -74,7 +75,9 @@ class Trial:
         """Make `counts[size]` calls at each size, and return how many that is."""
         spent = self.seconds.sum()
         for size in np.flatnonzero(counts):
-            self._play(int(size), int(counts[size]))
+            batches = -(-counts[size] * self.joints[size].elements // BATCH_ELEMENTS)
+            for part in np.array_split(range(counts[size]), min(batches, counts[size])):
+                self._play(int(size), len(part))
         self.pace = (self.seconds.sum() - spent) / max(counts.sum(), 1)
         return int(counts.sum())
 
@@ -99,7 +102,7 @@ class Trial:
         for name, counts in moves.items():
             self.moves[size][name] += counts
         self.moved |= {name for name, counts in moves.items() if counts.any()}
-        if self.counts[size] < min(KEPT_REPLICATES, 2e6 / joint.elements):
+        if self.counts[size] < min(KEPT_REPLICATES, 5e5 / joint.elements):
             self.kept[size].append(Batch(before, after))
         self.counts[size] += count
         self.seconds[size] += time.process_time() - began
@@ -167,7 +170,7 @@ class Trial:
             return self.counts[size] * space.varies * flat(space.safe(pilot[name])).mean(axis=0)
         chance = np.zeros(space.varies.shape)
         for table in tables(joint, name, pilot, self.rng):
-            chance[table.sites] = 1 - (table.probability**2).sum(axis=-1).mean(axis=0)
+            chance[table.sites] = 1 - (table.probability**2).sum(axis=0).mean(axis=0)
         return self.counts[size] * chance
 
 

@@ -52,7 +52,7 @@ def element(name: str, place: Iterable[Any]) -> str:
     return f"{name}[{', '.join(str(int(i)) for i in place)}]"
 
 
-def _figure(value: float) -> str:
+def figure(value: float) -> str:
     return f"{value:,.0f}" if 10 <= value < 1e6 else f"{value:#.2g}".rstrip(".")
 
 
@@ -60,9 +60,9 @@ def _ratio(log_ratio: float, words: tuple[str, str]) -> str:
     """As in "1.0% too small" and "4.0 times too large"."""
     word, factor = words[int(log_ratio > 0)], np.exp(min(abs(log_ratio), 200))
     return (
-        f"{_figure(factor)} times too {word}"
+        f"{figure(factor)} times too {word}"
         if factor > 1.95
-        else f"{_figure(100 * abs(np.expm1(log_ratio)))}% too {word}"
+        else f"{figure(100 * abs(np.expm1(log_ratio)))}% too {word}"
     )
 
 
@@ -89,8 +89,8 @@ def finding(trial: Trial, suspect: Suspect) -> str:
         return f"{phrase}{_bias(trial, suspect)} {evidence}."
     if kind == "sharpness":
         table = tables(joint, name, sample.after, trial.rng)[0]
-        got = np.mean(table.at(table.probability, table.current) == table.probability.max(axis=-1))
-        due = table.probability.max(axis=-1).mean()
+        got = np.mean(table.probability.take(table.places(table.current)) == table.probability.max(axis=0))
+        due = table.probability.max(axis=0).mean()
         if (got - due) * suspect.z > 0:
             return (
                 f"{phrase}: the likeliest came up in {got:.1%} of draws, where {due:.1%} is due {evidence}."
@@ -108,7 +108,7 @@ def _given(joint: Joint, name: str) -> str:
 def _bias(trial: Trial, suspect: Suspect) -> str:
     count = trial.ledger.accounts[suspect.statistic, suspect.group].count
     unit = "sd" if "paired" not in suspect.statistic.test else "of a typical step"
-    return f", by {_figure(abs(suspect.z) / np.sqrt(count))} {unit}"
+    return f", by {figure(abs(suspect.z) / np.sqrt(count))} {unit}"
 
 
 def _level(
@@ -139,7 +139,7 @@ def _level(
     words = ("small", "large")
     return shift, _ratio(
         shift, words
-    ) if space.logarithmic else f"too {words[int(shift > 0)]} by {_figure(abs(shift))}"
+    ) if space.logarithmic else f"too {words[int(shift > 0)]} by {figure(abs(shift))}"
 
 
 def _spread(joint: Joint, name: str, of: Any, values: Arrays, rng: np.random.Generator) -> tuple[float, str]:
@@ -158,11 +158,9 @@ def sensitivity(trial: Trial, name: str) -> str:
     total, count = trial.slopes[name]
     strength = max((total / np.sqrt(np.maximum(count, 1))).max(), total.sum() / np.sqrt(max(count.sum(), 1)))
     if trial.collapsed or not trial.is_scored(name) or not strength > 0:
-        return f"{_figure(VISIBLE[True] / np.sqrt(trial.counts.sum()))} prior sd in {name}"
+        return f"{figure(VISIBLE[True] / np.sqrt(trial.counts.sum()))} prior sd in {name}"
     size, space = VISIBLE[joint.is_discrete(name)] / strength, joint.spaces[name]
     if not space.logarithmic and not joint.is_discrete(name):
-        return f"{_figure(size)} in {name}"
+        return f"{figure(size)} in {name}"
     odds = "the odds of " if joint.is_discrete(name) or space.noun == "odds" else ""
-    return (
-        f"{_figure(100 * np.expm1(size))}% in {odds}{name}" if size < 1 else f"only a gross error in {name}"
-    )
+    return f"{figure(100 * np.expm1(size))}% in {odds}{name}" if size < 1 else f"only a gross error in {name}"
