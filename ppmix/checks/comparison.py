@@ -12,7 +12,7 @@ from ppmix import text
 from ppmix.checks.agreement import Verdict, judge
 from ppmix.data import as_data
 from ppmix.inference.handwritten.priors import with_prior
-from ppmix.results import relabel, summary
+from ppmix.results import records, relabel, summary
 from ppmix.results.diagnostics import adopt
 from ppmix.results.fit import KINDS, Fit
 from ppmix.results.fitting import METHODS, fit, method_named
@@ -91,6 +91,19 @@ class Comparison(Reported):
         }
         said = [f"{sentences[word]}: {', '.join(names)}." for word, names in groups.items() if names]
         return " ".join(said) or f"Held against {self.reference}."
+
+    def to_dict(self) -> dict[str, Any]:
+        """The verdicts, each method's worst figures and each fit, ready for JSON."""
+        record = {
+            "headline": self.headline,
+            "reference": self.reference,
+            "verdicts": self.verdicts,
+            "reasons": {name: verdict.reason for name, verdict in self.judged.items()},
+            "seed": self.seed,
+            "overview": self.overview.to_dict("index"),
+            "fits": {name: each.to_dict() for name, each in self.fits.items()},
+        }
+        return records.plain(record)
 
     def _overview_text(self) -> str:
         rows = []

@@ -154,6 +154,11 @@ def described(left_out: dict[str, str]) -> str:
     )
 
 
+def column_notes(names: Sequence[str] | None, left_out: dict[str, str]) -> list[str]:
+    """Which columns were used, if any were not."""
+    return [f"Used {listed(names or (), 'column')}. Left out {described(left_out)}."] if left_out else []
+
+
 def frame_grid(frame: Any) -> Grid:
     """A pandas or Polars frame's columns: views of them, where they are plain numbers."""
     if hasattr(type(frame), "get_columns"):

@@ -9,10 +9,11 @@ import numpy as np
 from ppmix import text
 from ppmix.compiled.stats import regroup
 from ppmix.data import Data, as_data
+from ppmix.data.frames import column_notes
 from ppmix.families import Family, family_of
 from ppmix.inference.handwritten.vb import Conditional
 from ppmix.inference.result import MAX_DRAW_BYTES, Result, require_room
-from ppmix.results import clusters, relabel, scoring, summary
+from ppmix.results import clusters, records, relabel, scoring, summary
 from ppmix.results.diagnostics import Diagnostics, examine
 from ppmix.results.layout import shown
 from ppmix.results.posterior import Posterior, typical_exposure
@@ -21,6 +22,8 @@ from ppmix.results.scoring import Integrated, Output, Predictor
 from ppmix.spec import Arrays, Mixture, whole_number
 
 if TYPE_CHECKING:
+    from os import PathLike
+
     import pandas as pd
     import xarray as xr
     from matplotlib.figure import Figure
@@ -254,6 +257,19 @@ class Fit(Reported):
 
         return plot_fit(self, kind, columns)
 
+    def save(self, path: "str | PathLike[str]", *, rows: bool | None = None) -> None:
+        """Write one netCDF file, for `ppmix.load` and for ArviZ.
+
+        The fitted rows go with it if they are in memory and hold at most 2^22 values; `rows` overrides that.
+        """
+        from ppmix.results.storage import save
+
+        save(self, path, rows)
+
+    def to_dict(self) -> dict[str, Any]:
+        """The verdict, model, parameters, summary and findings, ready for JSON."""
+        return records.fit_record(self)
+
     @property
     def headline(self) -> str:
         """What was fitted, and the verdict."""
@@ -276,7 +292,10 @@ class Fit(Reported):
         return ", ".join(parts) + "."
 
     def __str__(self) -> str:
-        parts = [text.paragraph(self.headline), summary.as_text(self), self.diagnostics.findings_text]
+        opening = "\n".join(
+            map(text.paragraph, [self.headline, *column_notes(self.data.names, self.data.left_out)])
+        )
+        parts = [opening, summary.as_text(self), self.diagnostics.findings_text]
         return "\n\n".join(filter(None, parts))
 
     def __repr__(self) -> str:
