@@ -27,6 +27,7 @@ from ppmix.inference.result import require_room
 from ppmix.results.fit import Fit
 from ppmix.results.fitting import fit, method_named
 from ppmix.results.options import checked_options, checked_seed
+from ppmix.results.reported import Reported
 from ppmix.spec import MAX_COMPONENTS, Covariance, GaussianMixture, Mixture, spec_to_dict, whole_number
 
 if TYPE_CHECKING:
@@ -40,7 +41,7 @@ FIGURES = ("occupied", "bic", "icl", "elbo", "evidence", "evidence_error", "loo"
 
 
 @dataclass(eq=False, repr=False)
-class Selection:
+class Selection(Reported):
     """`candidates` run from the simplest up: by K, and then by their number of parameters."""
 
     candidates: list[Criteria]
@@ -50,6 +51,7 @@ class Selection:
     skipped: str = ""  # why there is no evidence
     options: dict[str, Any] = field(default_factory=dict)
     progress: bool | None = None
+    asked: dict[str, Any] = field(default_factory=dict)  # `evidence` and `loo` as given, for the report
 
     @cached_property
     def chosen(self) -> Criteria:
@@ -229,7 +231,8 @@ def select(
                 candidates.append(found)
                 tick(1)
     skipped = "" if effort else _why_skipped(evidence, barred)
-    return Selection(candidates, data.detached(), method, seed, skipped, options, progress)
+    asked = {"evidence": evidence, "loo": loo}
+    return Selection(candidates, data.detached(), method, seed, skipped, options, progress, asked)
 
 
 def _size(model: Mixture, d: int) -> int:

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from typing import Any
 
-from ppmix.report.checks import comparison_page, validation_page
+from ppmix.report.checks import comparison_page, selection_page, validation_page
 from ppmix.report.fits import diagnostics_page, fit_page
 from ppmix.report.page import Page
 
@@ -12,6 +12,7 @@ PAGES: dict[str, Callable[[Any], Page]] = {
     "Comparison": comparison_page,
     "Diagnostics": diagnostics_page,
     "Fit": fit_page,
+    "Selection": selection_page,
     "Validation": validation_page,
 }
 

@@ -1,5 +1,6 @@
 """The reports of a comparison, a validation and a selection."""
 
+from dataclasses import replace
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
@@ -11,6 +12,7 @@ from ppmix.spec import GaussianMixture, PoissonMixture
 
 if TYPE_CHECKING:
     from ppmix.checks.comparison import Comparison
+    from ppmix.checks.selection import Selection
     from ppmix.checks.validation import Validation
 
 VERDICTS: dict[str, Tone] = {"disagrees": "bad", "inconclusive": "doubt", "agrees": "good"}
@@ -67,7 +69,7 @@ def comparison_page(comparison: "Comparison") -> Page:
 def validation_page(validation: "Validation") -> Page:
     model, table = validation.model, validation.table.dropna(axis="columns", how="all")
     mixture = isinstance(model, GaussianMixture | PoissonMixture)
-    labels = [name for name in ("update", "variable", "test", "statistic") if name in table]
+    labels = [name for name in ("update", "variable", "quantity", "test", "statistic") if name in table]
     caption = "The most telling come first. Under a right sampler z is near standard Normal."
     facts = {} if mixture else {"model": "PyMC, of " + ", ".join(rv.name for rv in model.basic_RVs)}
     facts |= {"calls": f"{validation.calls:,}", "level": f"{validation.level:g}"}
@@ -85,4 +87,35 @@ def validation_page(validation: "Validation") -> Page:
         else [],
         lambda: facts | recipe.run_facts(validation.seed),
         partial(recipe.model_code, model) if mixture else str,
+    )
+
+
+def _selection_code(selection: "Selection") -> str:
+    """Every k of one structure shared its prior. A search over structures scaled one to the data for each."""
+    model, tried = selection.model, sorted({each.model.k for each in selection.candidates})
+    options: dict[str, Any] = {"k": tried, "seed": selection.seed}
+    if selection.structures:
+        options["covariance"] = selection.structures
+        if len({each.model.prior for each in selection.candidates}) > 1:
+            model = replace(model, prior=None)
+    options |= {**selection.asked, "method": selection.method, **selection.options}
+    return recipe.call_code("select", model, selection.data, options)
+
+
+def selection_page(selection: "Selection") -> Page:
+    caption = (
+        "BIC and ICL are better low; the rest are in nats and better high. Occupied counts what VB fills."
+    )
+    return Page(
+        f"{selection.model.family.capitalize()} mixture: how many components?",
+        "good" if selection.decided else "doubt",
+        selection.headline,
+        [Remark("plain", "", note) for note in selection.notes],
+        [
+            Picture("The criteria", selection.plot),
+            Picture("The data and the recommended fit", lambda: selection.fit.plot()),
+        ],
+        [table_of("Candidates", selection.table.dropna(axis="columns", how="all"), caption)],
+        lambda: recipe.data_facts(selection.data) | recipe.run_facts(selection.seed),
+        partial(_selection_code, selection),
     )
