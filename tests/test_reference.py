@@ -175,7 +175,7 @@ def test_other_data_and_another_prior_do_not_compile_again(reference, monkeypatc
     ("method", "options"),
     [(nuts, {"draws": 10**6}), (nuts_latent, {"draws": 10**6}), (advi, {"tol": 0, "max_iter": 10**8})],
 )
-def test_ctrl_c_ends_the_run_and_its_threads(method, options):
+def test_ctrl_c_ends_the_run_and_its_threads(method, options, capfd):
     run(method, POISSON, COUNTS, draws=5)
     threads, timer = threading.active_count(), threading.Timer(1.5, signal.raise_signal, [signal.SIGINT])
     timer.start()
@@ -183,6 +183,7 @@ def test_ctrl_c_ends_the_run_and_its_threads(method, options):
         run(method, POISSON, COUNTS, **options)
     timer.join()
     assert threading.active_count() == threads
+    assert not capfd.readouterr().err
 
 
 @pytest.mark.parametrize("method", [advi, fullrank_advi])

@@ -17,18 +17,22 @@ from pytensor.link.numba.dispatch.basic import numba_funcify_ensure_cache
 
 HEADER = STOP, DRAWS_DONE, ROWS = range(3)
 
-# Source text, because PyTensor's cache takes no closures. To nutpie, 1 is a divergence and -1 ends the chain.
+# Source text, because PyTensor's cache takes no closures. To nutpie, a return of 1 is a divergence.
+# STOP makes the density a cliff, which ends the current draw at once; an error would make nutpie panic.
 _SOURCE = """
 def logp(size, z, gradient, value, given):
-    value[0] = np.nan
     if given[{stop}]:
-        return -1
+        value[0] = -1e300
+        for i in range(size):
+            gradient[i] = 1
+        return 0
     n = int(given[{rows}])
     numbers = carray(given, {first_row} + {columns} * n)
     rows = numbers[{first_row}:].reshape(({columns}, n))
     try:
         total, slope = graph(carray(z, size), numbers[{header}:{first_row}], rows)
     except Exception:
+        value[0] = np.nan
         return 1
     value[0], finite = total.item(), np.isfinite(total.item())
     for i in range(len(slope)):

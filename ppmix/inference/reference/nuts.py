@@ -2,7 +2,8 @@
 
 import os
 from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor, wait
+from concurrent.futures import CancelledError, ThreadPoolExecutor, wait
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
@@ -37,21 +38,15 @@ def nuts(
     density = Density(model, data.in_memory("nuts"), starts.centre)
     frames = [Coordinates(density).centre_on(u) for u in _starts(density, starts, chains, rng)]
 
-    def run(frame: Coordinates, seed: int) -> Chain:
-        trace = nutpie.sample(
-            density.native.for_nutpie(frame.given), chains=1, cores=1, draws=draws, tune=tune, seed=seed,
-            target_accept=target_accept, adaptation="low_rank", save_warmup=False, progress_bar=False,
-        )  # fmt: skip
-        stats = trace.sample_stats
-        return frame.flat(trace.posterior["z"].values[0]), {name: stats[name].values[0] for name in STATS}
-
+    options = {"draws": draws, "tune": tune, "target_accept": target_accept}
     # One call of nutpie for each chain: it would give all of its own chains the same start.
     with (
         progress.bar("nuts", chains * (tune + draws), "draw") as advance,
         ThreadPoolExecutor(min(chains, cores or os.cpu_count() or 1)) as pool,
     ):
         try:
-            runs, shown = [pool.submit(run, frame, int(rng.integers(2**63))) for frame in frames], 0
+            runs = [pool.submit(_chain, frame, int(rng.integers(2**63)), options) for frame in frames]
+            shown = 0
             while wait(runs, timeout=0.2).not_done:
                 done = int(sum(frame.given[DRAWS_DONE] for frame in frames))
                 advance(done - shown)
@@ -59,12 +54,27 @@ def nuts(
         finally:
             for frame in frames:
                 frame.given[STOP] = True
+            pool.shutdown(cancel_futures=True)
     return _result(density, [run.result() for run in runs])
+
+
+def _chain(frame: Coordinates, seed: int, options: dict[str, Any]) -> Chain:
+    sampler: Any = nutpie.sample(
+        frame.density.native.for_nutpie(frame.given), chains=1, cores=1, seed=seed, adaptation="low_rank",
+        save_warmup=False, progress_bar=False, blocking=False, **options,
+    )  # fmt: skip
+    while not frame.given[STOP]:
+        with suppress(TimeoutError):
+            trace = sampler.wait(timeout=0.1)
+            stats = {name: trace.sample_stats[name].values[0] for name in STATS}
+            return frame.flat(trace.posterior["z"].values[0]), stats
+    sampler.cancel()
+    raise CancelledError
 
 
 def nuts_latent(
     model: Mixture, data: Data, starts: Starts, rng: np.random.Generator, *,
-    chains: int = 4, draws: int = 1000, tune: int = 500, cores: int | None = None,
+    chains: int = 4, draws: int = 1500, tune: int = 500, cores: int | None = None,
     target_accept: float = 0.85,
 ) -> Result:  # fmt: skip
     """PyMC's NUTS given the labels, in turn with its Gibbs-Metropolis step for the labels.
