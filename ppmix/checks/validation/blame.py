@@ -100,7 +100,7 @@ def _explanation(trial: Trial, suspect: Suspect) -> Explanation:
     tried = []
     for mix in zip(*(_mixes(trial, size, suspect.name) for size in sizes), strict=True):
         found = [
-            readings(trial.joints[size], suspect.name, values, trial.rng)[0]
+            readings(trial.joints[size], suspect.name, values, trial.rng)
             for size, (values, _) in zip(sizes, mix, strict=True)
         ]
         aspects = [a for a in found[0] if a == suspect.statistic.aspect or not isinstance(a.of, int)]

@@ -18,16 +18,16 @@ def features(joint: Joint, values: Arrays, unknown: set[str], seed: int) -> Feat
     found: Features = {}
     for name in joint.free:
         if name not in unknown:
-            found |= _own(joint, name, values, numbered=not unknown & joint.scope[name])
+            found |= _own(joint, name, values, unknown)
     for name, scope in joint.scope.items():
         if name not in unknown and (scope - unknown) & set(joint.free):
             found[name, Aspect("density")] = _density(joint, name, values, unknown, seed)
     return {key: np.tanh(np.nan_to_num(value)) / 2 for key, value in found.items()}
 
 
-def _own(joint: Joint, name: str, values: Arrays, numbered: bool) -> Features:
+def _own(joint: Joint, name: str, values: Arrays, unknown: set[str]) -> Features:
     space, value = joint.spaces[name], values[name]
-    found = {}
+    found, usable = {}, joint.has_safe_scales(name, {v: a for v, a in values.items() if v not in unknown})
     if joint.is_discrete(name) and value[0].size > 1:
         labels = np.sort(flat(value), axis=1)
         starts = np.diff(labels, axis=1, prepend=labels[:, :1] - 1) != 0
@@ -36,11 +36,12 @@ def _own(joint: Joint, name: str, values: Arrays, numbered: bool) -> Features:
         pairs = (places - np.maximum.accumulate(starts * places, axis=1)).sum(axis=1)
         found["groups"] = starts.sum(axis=1) - np.mean([len(np.unique(z)) for z in joint.pilot[name][:50]])
         found["pairs"] = 3 * (pairs / places.sum() - 0.5)
-    if numbered or not joint.is_discrete(name) or value[0].size == 1:
+    # Labels whose weights are integrated out may be numbered in any way.
+    if not (found and unknown & joint.scope[name]):
         z = np.clip(space.standardised(value), -3, 3)
         found["mean"] = z.sum(axis=1) / np.sqrt(z.shape[1]) / 1.5
         found["variance"] = (abs(z) - 0.8).sum(axis=1) / np.sqrt(z.shape[1])
-    return {(name, Aspect(kind)): score for kind, score in found.items()}
+    return {(name, Aspect(kind)): score * usable for kind, score in found.items()}
 
 
 def _density(joint: Joint, name: str, values: Arrays, unknown: set[str], seed: int) -> np.ndarray:

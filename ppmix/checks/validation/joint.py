@@ -167,6 +167,15 @@ class Joint:
         ]
         return np.all([np.ones(count_of(values), bool), *masks], axis=0)
 
+    def has_safe_scales(self, name: str, values: Arrays) -> np.ndarray:
+        """A location means little where a scale beside it has had to be repaired."""
+        if self.spaces[name].logarithmic or self.is_discrete(name):
+            return self.safe([], values)
+        scales = (spaces.Positive, spaces.Definite)
+        return self.safe(
+            [v for v in self.neighbours(name) if v in values and type(self.spaces[v]) in scales], values
+        )
+
     def data(self, values: Arrays, i: int) -> Any:
         """`x` as the step gets it."""
         data = {name: values[name][i].copy() for name in self.observed}

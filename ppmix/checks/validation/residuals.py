@@ -56,10 +56,7 @@ def residuals(
     terms = joint.conditional(name, {v: np.concatenate([array] * points) for v, array in values.items()})
     lines = np.sort(rng.permutation(len(space.places) if among is None else list(among))[:MAX_LINES])
     scores, slopes = np.empty((2, len(value), len(lines)))
-    scales = [
-        v for v in joint.neighbours(name) if type(joint.spaces[v]) in (spaces.Positive, spaces.Definite)
-    ]
-    usable = joint.safe([] if space.logarithmic else scales, values)
+    usable = joint.has_safe_scales(name, values)
     for column, line in enumerate(lines):
         here, step, sd = _proposal(terms, space, value, line)
         noise = rng.logistic(size=len(value))
@@ -230,19 +227,8 @@ def _relative(log_p: np.ndarray) -> np.ndarray:
     return np.fmax(log_p - log_p.max(axis=0), -6)
 
 
-def readings(
-    joint: Joint, name: str, values: Arrays, rng: np.random.Generator
-) -> tuple[Readings, np.ndarray]:
-    """The readings of a variable, and how fast a shift of it would move the one that watches for it most."""
+def readings(joint: Joint, name: str, values: Arrays, rng: np.random.Generator) -> Readings:
     space = joint.spaces[name]
     if joint.is_discrete(name):
-        found = tables(joint, name, values, rng)
-        top = [table.probability.max(axis=0) for table in found]
-        return discrete_readings(joint, name, values, found, rng), np.sqrt(
-            (top[0] * (1 - top[0])).sum(axis=1)
-        )
-    if not space.places:
-        return {}, np.zeros(count_of(values))
-    moves = residuals(joint, name, values, rng)
-    alike = moves.slopes[:, moves.lines < space.alike]
-    return continuous_readings(space, moves), _pooled(alike) if alike.size else moves.slopes[:, 0]
+        return discrete_readings(joint, name, values, tables(joint, name, values, rng), rng)
+    return continuous_readings(space, residuals(joint, name, values, rng)) if space.places else {}

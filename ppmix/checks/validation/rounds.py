@@ -43,7 +43,9 @@ def _settled_suspects(trial: Trial, deadline: float) -> list[Suspect]:
 
 def _plan(trial: Trial) -> tuple[int, np.ndarray]:
     """The usual number of calls, and the share of them at each size."""
-    if not trial.marginal:
+    if trial.joints[0].rows is None:
+        calls, shares = 50_000, [1.0]
+    elif not trial.marginal:
         calls, shares = 10_000, [0.27, 0.27, 0.22, 0.24]
     else:
         calls, shares = 40_000, [0.08, 0.85, 0.06, 0.01] if trial.collapsed else [0.1, 0.72, 0.08, 0.1]
@@ -58,12 +60,12 @@ def _next_round(trial: Trial, calls: int | None, seconds: float, hurry: bool) ->
     if hurry and done and trial.pace * (goal - done) > seconds and cost.max() > 10 * cost.min():
         shares = shares / cost / (shares / cost).sum()  # a step that loops over rows gets its shares in time
     if done >= FEWEST_CALLS and trial.ledger.accounts:
-        _, size, account = trial.leader()
+        _, size, account = trial.leader(live=True)
         if abs(account.z) > UNCLEAR:
             goal *= EXTENSION
             if size is not None:
                 shares = 0.4 * shares + 0.6 * (np.arange(len(shares)) == size)
-    count = min(max(FIRST_ROUND, done // 2), LARGEST_ROUND, max(goal - done, 0))
+    count = min(max(FIRST_ROUND, done // 3), LARGEST_ROUND, max(goal - done, 0))
     if done >= FEWEST_CALLS:
         affordable = seconds / (shares @ cost)
         count = 0 if affordable < FIRST_ROUND else min(count, affordable)

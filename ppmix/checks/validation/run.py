@@ -24,7 +24,7 @@ def validate(
     *,
     seed: int | np.random.Generator | None = None,
     calls: int | None = None,
-    max_seconds: float | None = 15.0,
+    max_seconds: float | None = 13.0,
     level: float = 0.001,
     rows: int | None = None,
     exposure: Any = None,
@@ -35,7 +35,7 @@ def validate(
     model        a mixture with its prior, or any `pm.Model` that can be simulated
     step         one function, or a dict of updates, each of which is tested alone
     calls        how many to make of each update before a pass, and more while the evidence is unclear;
-                 by default 10,000, or 40,000 if the labels may be collapsed, as slips there are faint
+                 by default 10,000, or 40,000 if labels may be collapsed, or 50,000 for a `pm.Model`
     max_seconds  stop with the evidence so far after this much CPU time; None lets the seed alone decide
     level        the greatest chance that a right step fails, over all statistics and rounds
     rows         for a mixture, fix N, which otherwise varies from 2 to 150

@@ -43,7 +43,6 @@ class Trial:
         self.kept: list[list[Batch]] = [[] for _ in joints]
         self.counts, self.seconds = np.zeros((2, len(joints)))
         self.pace = 0.0  # seconds a call in the last round
-        self.slopes: dict[str, np.ndarray] = defaultdict(lambda: np.zeros((2, len(joints))))
         self.moves = [{name: np.zeros(j.pilot[name][0].size) for name in j.free} for j in joints]
         self._noise: dict[str, np.ndarray] = defaultdict(lambda: np.zeros(2))
 
@@ -119,11 +118,10 @@ class Trial:
     def _bet_on_conditional(self, size: int, name: str, batch: Batch) -> None:
         """An update that takes small steps shows more in the change of a reading than in the reading."""
         joint, seed = self.joints[size], self._seed()
-        new, slopes = readings(joint, name, batch.after, np.random.default_rng(seed))
-        self.slopes[name][:, size] += np.minimum(slopes, np.quantile(slopes, 0.8)).sum(), len(slopes)
+        new = readings(joint, name, batch.after, np.random.default_rng(seed))
         tests = {"conditional": new}
         if not self.collapsed and (self.counts.sum() < PAIRING_TRIAL or self.creeps(name)):
-            old, _ = readings(joint, name, batch.before, np.random.default_rng(seed))
+            old = readings(joint, name, batch.before, np.random.default_rng(seed))
             tests["paired conditional"] = {aspect: (new[aspect] - old[aspect]) / 2 for aspect in new}
             self._noise[name] += _power(new), 4 * _power(tests["paired conditional"])
         for test, found in tests.items():
@@ -135,9 +133,15 @@ class Trial:
         sides = zip(*self.kept[size], strict=True)
         return Batch(*({name: np.concatenate([b[name] for b in side]) for name in side[0]} for side in sides))
 
-    def leader(self) -> tuple[Statistic, int | None, Account]:
-        """The account that has won most."""
+    def leader(self, live: bool = False) -> tuple[Statistic, int | None, Account]:
+        """The account that has won most; if `live`, of those that are still being added to."""
         wealths = self.ledger.log_wealths()
+        if live:
+            wealths = {
+                k: w
+                for k, w in wealths.items()
+                if k[0].test != "paired conditional" or self.creeps(k[0].variable)
+            }
         statistic, size = max(wealths, key=wealths.__getitem__)
         return statistic, size, self.ledger.accounts[statistic, size]
 
@@ -152,7 +156,7 @@ class Trial:
                 if joint.rows is None:  # a mixture's density is held to its draws by our tests
                     exact = joint.draw(int(min(4 * count, 4000)), self.rng)
                     for _ in range(1 if statistic.aspect.of is None else 4):
-                        found = readings(joint, statistic.variable, exact, self.rng)[0]
+                        found = readings(joint, statistic.variable, exact, self.rng)
                         if statistic.aspect in found:
                             control.add(found[statistic.aspect], np.zeros(1))
                             break

@@ -6,8 +6,9 @@ import numpy as np
 
 from ppmix.checks.validation.blame import Suspect
 from ppmix.checks.validation.ledger import Statistic
+from ppmix.checks.validation.sensitivity import sensitivity
 from ppmix.checks.validation.trial import Trial
-from ppmix.checks.validation.wording import element, finding, listed, sensitivity
+from ppmix.checks.validation.wording import element, finding, listed
 
 # So many moves were due, and none came, before a variable is called stuck.
 OVERDUE = 50
@@ -64,11 +65,13 @@ def findings(trials: list[Trial], faults: dict[str, str]) -> list[str]:
         )
         return [f"{name}: {text}" for name, text in faults.items()] + cleared
     calls = sum(trial.update.calls for trial in trials)
-    seen = [sensitivity(trial, name) for name, trial in moved.items()]
+    seen = {name: sensitivity(trial, name) for name, trial in moved.items()}
     sentences = [f"{calls:,} calls left PyMC's joint distribution unchanged."]
-    return sentences + (
-        [f"An error in one call's result of {listed(seen)} would have shown."] if seen else []
-    )
+    if any(seen.values()):
+        sentences.append(f"A call's result off by {listed(filter(None, seen.values()))} would have shown.")
+    if not all(seen.values()):
+        sentences.append(f"Only a gross error could show in {listed(n for n in seen if not seen[n])}.")
+    return sentences
 
 
 def notes(trials: list[Trial], faults: dict[str, str]) -> list[str]:
@@ -82,6 +85,7 @@ def notes(trials: list[Trial], faults: dict[str, str]) -> list[str]:
                 f"PyMC's draws of {listed(doubted)} disagree with its own density, so weaker tests were used."
             )
     idle = [name for name in free if not any(name in trial.moved | trial.collapsed for trial in trials)]
+    idle = [name for name in idle if not trials[0].joints[0].is_discrete(name)]
     if faults and idle and len(idle) < len(free) and (len(trials) > 1 or trials[0].update.name is None):
         found.append(f"If the step integrates out {listed(idle)}, leave that out of what it returns.")
     if faults and any("weights" in trial.unknown and trial.joints[0].rows for trial in trials):

@@ -1,4 +1,4 @@
-"""What is off, which way and by how much; and on a pass, how small an error would have shown."""
+"""What is off, which way and by how much."""
 
 import re
 from collections.abc import Iterable
@@ -13,10 +13,6 @@ from ppmix.checks.validation.residuals import residuals, tables
 from ppmix.checks.validation.spaces import Definite
 from ppmix.checks.validation.trial import Trial
 from ppmix.spec import Arrays
-
-# An error shows nine times in ten once it is this many standard errors: about 5.7 to fail, and 1.3 more.
-# Discrete readings are compared with a few reference draws, and match any one error less closely.
-VISIBLE = {False: 7.0, True: 10.0}
 
 # Of two words round a slash, the first is for a negative z.
 PHRASES = {
@@ -150,17 +146,3 @@ def _spread(joint: Joint, name: str, of: Any, values: Arrays, rng: np.random.Gen
         else np.sqrt(np.mean(found.scores**2))
     )
     return np.log(sd), "about " + _ratio(np.log(sd), ("tight", "spread out"))
-
-
-def sensitivity(trial: Trial, name: str) -> str:
-    """The smallest error, common to all of a variable's elements, that one call's result could not hide."""
-    joint = trial.joints[0]
-    total, count = trial.slopes[name]
-    strength = max((total / np.sqrt(np.maximum(count, 1))).max(), total.sum() / np.sqrt(max(count.sum(), 1)))
-    if trial.collapsed or not trial.is_scored(name) or not strength > 0:
-        return f"{figure(VISIBLE[True] / np.sqrt(trial.counts.sum()))} prior sd in {name}"
-    size, space = VISIBLE[joint.is_discrete(name)] / strength, joint.spaces[name]
-    if not space.logarithmic and not joint.is_discrete(name):
-        return f"{figure(size)} in {name}"
-    odds = "the odds of " if joint.is_discrete(name) or space.noun == "odds" else ""
-    return f"{figure(100 * np.expm1(size))}% in {odds}{name}" if size < 1 else f"only a gross error in {name}"
