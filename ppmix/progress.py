@@ -1,10 +1,13 @@
 """Progress on stderr. An entry point turns it on with `reporting`; the work below just reports."""
 
 import sys
-from collections.abc import Iterator
+import time
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 from typing import Any
+
+FIRST_LINE = 5.0  # seconds of work before a log hears of it
 
 _enabled: ContextVar[bool | None] = ContextVar("progress", default=None)
 
@@ -35,11 +38,27 @@ def note(text: str) -> None:
 
 @contextmanager
 def bar(label: str, total: int | None, unit: str = "it") -> Iterator[Any]:
-    """Yield `advance(steps)`. The bar appears only once the work has lasted a second."""
+    """Yield `advance(steps)`. A terminal gets a bar once the work has lasted a second; a log gets a few lines."""
     if not enabled():
         yield lambda steps: None
-        return
-    from tqdm import tqdm
+    elif sys.stderr.isatty() or "ipykernel" in sys.modules:
+        from tqdm import tqdm
 
-    with tqdm(desc=label, total=total, unit=unit, delay=1, leave=False, file=sys.stderr) as shown:
-        yield shown.update
+        with tqdm(desc=label, total=total, unit=unit, delay=1, leave=False, file=sys.stderr) as shown:
+            yield shown.update
+    else:
+        yield _lines(label, total, unit)
+
+
+def _lines(label: str, total: int | None, unit: str) -> Callable[[int], None]:
+    """Each wait is twice as long as the last, up to a minute."""
+    began, done, due = time.monotonic(), 0, FIRST_LINE
+
+    def advance(steps: int) -> None:
+        nonlocal done, due
+        done += steps
+        if (seconds := time.monotonic() - began) >= due:
+            due = seconds + min(seconds, 60)
+            note(f"{label}: {unit} {done:,}{f' of {total:,}' if total else ''}, after {seconds:.0f} s")
+
+    return advance

@@ -39,26 +39,42 @@ def read_table(
     weight: str | None = None,
     exposure: str | None = None,
     drop_incomplete: bool = False,
-    by_position: bool = False,
+    features: Sequence[str] | None = None,
 ) -> Table:
-    """`by_position` lets unnamed columns stand for `columns`, and named ones for columns that had only numbers."""
+    """`columns` are the user's choice, where "a,b" is two names unless it is one. `features` are a fit's.
+
+    Those are matched by name, or by position where the file or the fit has no names.
+    """
     if path.suffix.lower() == ".npy":
         array = _read_array(path)
-        chosen = (columns and not by_position) or weight or exposure or drop_incomplete
-        if not (chosen or array.dtype.names or layout != Layout()):
+        picked = columns or weight or exposure or array.dtype.names or any(map(str.isdigit, features or ()))
+        if not (picked or drop_incomplete or layout != Layout()):
             return Table(array, range(1, len(array) + 1))
         sheet = _array_sheet(array, layout)
     else:
         sheet = _read_sheet(path, layout)
-    if by_position and columns and not {*columns} <= {*sheet.names}:
-        unnamed = not sheet.named or all(name.isdigit() for name in columns)
-        sheet.notes += ["Columns were matched to the fit's by position."] * unnamed
-        columns = None if unnamed else columns
+    wanted = [
+        name.strip()
+        for text in columns or ()
+        for name in ([text] if text in sheet.names else text.split(","))
+    ]
+    if len(set(wanted)) < len(wanted):
+        raise ValueError("--columns names a column twice")
+    if features:
+        wanted = [_spelled(name, sheet) for name in features]
+        unnamed = [str(at) for at in range(len(wanted))] == wanted if sheet.named else not wanted[0].isdigit()
+        if unnamed and not {*wanted} <= {*sheet.names}:
+            sheet.notes.append("Columns were matched to the fit's by position.")
+            wanted = []
     beside = {role: name for role, name in (("weight", weight), ("exposure", exposure)) if name is not None}
-    table = _choose(sheet, columns, beside, drop_incomplete, check_totals=layout.skip_last is None)
-    if by_position and columns is None:
-        return replace(table, x=Data(table.x.x))  # type: ignore[union-attr]
-    return table
+    return _choose(
+        sheet, wanted or None, beside, drop_incomplete, layout.skip_last is None and features is None
+    )
+
+
+def _spelled(name: str, sheet: Sheet) -> str:
+    """A text file's names lose the spaces round them, which a frame's keep."""
+    return name if name in sheet.names else name.strip()
 
 
 def _choose(

@@ -20,6 +20,7 @@ type Row = Sequence[Any]
 
 HEAD = 300  # rows that the layout is judged by
 LARGE = 200_000  # characters, past which Arrow's parser is worth its import
+_CODE = re.compile(r"0\d|\d{16}")  # digits that a float would not give back
 _NOTATION_OPTIONS = "pass --decimal , for decimal commas, or --thousands with the mark between thousands"
 
 
@@ -290,7 +291,9 @@ def _fill_quickly(
     ):
         return False
     cells = [np.array(column, object) for column in zip(*head[start:], strict=True)]
-    numeric = [sheet.notation.kind(column) == "numbers" for column in cells]
+    numeric = [
+        sheet.notation.kind(column) == "numbers" and not any(map(_CODE.match, column)) for column in cells
+    ]
     types = {str(at): pa.float64() if each else pa.string() for at, each in enumerate(numeric)}
     try:
         table = arrow.read_csv(

@@ -1,0 +1,5 @@
+"""`python -m ppmix`."""
+
+from ppmix.cli import main
+
+raise SystemExit(main())
