@@ -1,7 +1,7 @@
 """`ppmix.compare`: several methods on one model, side by side, each held against a reference."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass, fields
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
@@ -10,6 +10,8 @@ import numpy as np
 from ppmix import progress as reports
 from ppmix import text
 from ppmix.checks.agreement import Verdict, judge
+from ppmix.checks.approximations import Assessment, advise, as_text, assess, quick_evidence
+from ppmix.checks.evidence import Evidence
 from ppmix.data import as_data
 from ppmix.inference.handwritten.priors import with_prior
 from ppmix.results import records, relabel, summary
@@ -22,6 +24,7 @@ from ppmix.spec import Mixture, one_of
 
 if TYPE_CHECKING:
     import pandas as pd
+    from matplotlib.figure import Figure
 
 DEFAULT_METHODS = ("gibbs", "collapsed", "vb", "advi", "nuts")
 MOST_LINES = 40
@@ -77,6 +80,50 @@ class Comparison(Reported):
             )
         )
         return worst.reindex(list(self.fits)).assign(seconds=[each.seconds for each in self.fits.values()])
+
+    @cached_property
+    def evidence(self) -> Evidence | None:
+        """log p(x), from a short run. None where it would be slow, or the sample weights are not whole."""
+        return quick_evidence(self.fits[self.reference])
+
+    @cached_property
+    def assessed(self) -> dict[str, Assessment]:
+        return {
+            name: assess(each, self.fits[self.reference], self.overview.loc[name], self.evidence)
+            for name, each in self.fits.items()
+            if each.kind == "approximation"
+        }
+
+    @cached_property
+    def approximations(self) -> "pd.DataFrame":
+        """A row for each approximation: its bounds, the parts of its KL gap, its errors, Pareto k and times."""
+        import pandas as pd
+
+        rows, index = list(map(asdict, self.assessed.values())), pd.Index(self.assessed, name="method")
+        return pd.DataFrame(rows, index, [field.name for field in fields(Assessment)])
+
+    @property
+    def advice(self) -> str:
+        """Which approximation to trust on these data, and what each gets wrong. Empty if none was run."""
+        return advise(self.assessed, self.fits[self.reference])
+
+    def plot(self) -> "Figure":
+        """Each method's marginal densities, over the reference's."""
+        from ppmix.plots.approximations import plot_margins
+
+        return plot_margins(self)
+
+    def plot_pair(self, a: str | None = None, b: str | None = None) -> "Figure":
+        """Contours of two parameters, named as in `table`. By default, those whose correlation is most wrong."""
+        from ppmix.plots.approximations import plot_pair
+
+        return plot_pair(self, a, b)
+
+    def plot_bounds(self) -> "Figure":
+        """The ELBO against wall time. VB, Gibbs and collapsed Gibbs are run again, briefly, from one plain start."""
+        from ppmix.plots.approximations import plot_bounds
+
+        return plot_bounds(self)
 
     @property
     def headline(self) -> str:
@@ -167,6 +214,8 @@ class Comparison(Reported):
             text.paragraph(self.headline) + "\n" + verdicts,
             self._overview_text(),
             self._means_text(),
+            as_text(self.assessed, self.evidence) if self.assessed else "",
+            text.paragraph(self.advice),
             self._findings_text(),
         ]
         return "\n\n".join(part.rstrip() for part in parts if part)
@@ -222,4 +271,7 @@ def compare(
         if judged[name].word == "disagrees":
             caveat = " The model has no prior, so ppmix used its default: give it the one that you used."
             judged[name] = Verdict("disagrees", judged[name].reason + caveat)
-    return Comparison(fits, reference, judged, seed)
+    comparison = Comparison(fits, reference, judged, seed)
+    with reports.reporting(progress):
+        _ = comparison.assessed  # now, while the caller's choice of progress holds
+    return comparison

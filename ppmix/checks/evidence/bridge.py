@@ -64,9 +64,19 @@ class _Sweeper:
             self.tick(len(part.counts))
         return stats, trace
 
+    def tuned(self, starts: list[Stats], sweeps: int) -> list[Stats]:
+        """A chain that still fits far worse than the first is lost or on its way, and starts again where that did."""
+        states, traces = zip(*(self(start, sweeps) for start in starts), strict=True)
+        settled = traces[0].log_likelihood[sweeps // 2 :]
+        least = settled.mean() - 4 * settled.std() - NEGLIGIBLE
+        return [
+            state if trace.log_likelihood[-1] > least else self(starts[0], sweeps)[0]
+            for state, trace in zip(states, traces, strict=True)
+        ]
+
     def chain(self, stats: Stats, plan: Plan) -> tuple[list[Stats], list[Trace]]:
-        """Tune, then collect partitions, then draw: so the proposal does not rest on the draws that test it."""
-        stats, labellings = self(stats, plan.draws * plan.thin)[0], []
+        """Collect partitions and only then draw, so that the proposal does not rest on the draws that test it."""
+        labellings = []
         for _ in range(plan.partitions):
             labellings.append(stats := self(stats, plan.repeats * plan.thin)[0])
         drawn = self(stats, plan.draws * plan.thin)[1]
@@ -140,7 +150,8 @@ class _Draws:
 def bridge(modes: Modes, plan: Plan, rng: np.random.Generator, tick: Callable) -> tuple[float, float] | None:
     """log p(x) less the base measure, and its error. None if the clusters are too many and too alike to match."""
     family, sweeper = modes.problem.family, _Sweeper(modes.problem, rng, tick)
-    chains = [sweeper.chain(start, plan) for start in _starts(modes, rng)]
+    starts = sweeper.tuned(_starts(modes, rng), plan.draws * plan.thin)
+    chains = [sweeper.chain(start, plan) for start in starts]
     labellings = [each for chain in chains for each in chain[0]]
     trace = Trace(*map(np.concatenate, zip(*(each for chain in chains for each in chain[1]), strict=True)))
     marginals = np.array([sweeper.log_joint(each) for each in labellings])

@@ -151,7 +151,7 @@ def _by_particles(problem: Problem, effort: float, rng: np.random.Generator) -> 
 
 def _plan(problem: Problem, effort: float) -> Plan:
     k, cross = problem.model.k, problem.family.cross
-    sweep = problem.data.n * problem.work * (1 if problem.data.weight is None else 8) + k * (
+    sweep = problem.data.n * problem.work * (1 if problem.data.weight is None else 20) + k * (
         8000 + 2 * cross**3
     )
     passes = effort * SWEEP_WORK / (CHAINS * sweep)

@@ -34,11 +34,16 @@ def _scores(rows: Rows, components: Any, log_weights: np.ndarray, out: np.ndarra
                 out[start + r, k] = block.scores[k, r]
 
 
-def _cluster_scores(family: Family, clusters: Stats, joined: Arrays) -> np.ndarray:
+def cluster_scores(family: Family, clusters: Stats, joined: Arrays) -> np.ndarray:
     """(clusters, components): the score of all its rows, n score(their mean) - trace(precision scatter) / 2."""
     components, log_weights = family.parameters(joined), np.log(np.maximum(joined["weights"], 1e-300))
     out = np.empty((len(clusters.n), len(log_weights)))
-    _scores(as_rows(clusters.mean, None, clusters.exposure / clusters.n), components, log_weights, out)
+    _scores(
+        as_rows(clusters.mean, None, clusters.exposure / clusters.n.clip(1e-200)),
+        components,
+        log_weights,
+        out,
+    )
     out *= clusters.n[:, None]
     if family.cross:
         scatter = clusters.cross + 0.5 * clusters.squares[:, :, None] * np.eye(family.d)
@@ -135,7 +140,7 @@ class Partitions:
         room = np.empty(k), np.empty((3, MOST_SETS), np.int64), np.empty((2, MOST_SETS)), np.full(SLOTS, -1)
         for at in range(0, count, step):
             batch = {name: a[at : at + step] for name, a in sets.items()}
-            scores = _cluster_scores(self.family, self.clusters, flattened(batch))
+            scores = cluster_scores(self.family, self.clusters, flattened(batch))
             visits = _sum_matchings(
                 scores, self.edges, self.rows * batch["weights"], out[at : at + step], *room
             )
