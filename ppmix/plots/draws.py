@@ -1,6 +1,5 @@
 """ArviZ's traces, rank plots and forests of the relabelled draws, on our axes and in the components' colours."""
 
-import warnings
 from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any
 
@@ -12,6 +11,7 @@ from matplotlib.figure import Figure
 
 from ppmix.plots.scene import in_use
 from ppmix.plots.style import GREY, add_key, colour, literal, new_figure
+from ppmix.results import convergence
 
 if TYPE_CHECKING:
     from ppmix.results.fit import Fit
@@ -19,6 +19,7 @@ if TYPE_CHECKING:
 MOST_COLUMNS = 4
 MOST_COMPONENTS = {"trace": 8, "rank": 4, "forest": 16}
 MOST_CHAINS, MOST_TRACED = 8, 1000
+FEWEST_RANKED, MOST_RANKED = 30, 300  # draws of each chain
 DASHES = ["-", "--", ":", "-."]
 
 
@@ -87,12 +88,19 @@ def _trace(data: xr.Dataset, colours: list[str], fit: "Fit") -> Figure:
     return figure
 
 
+def _independent(data: xr.Dataset) -> xr.Dataset:
+    """Thinned by the ESS *within* chains. By ArviZ's own rule, a stuck chain leaves too few draws to show it."""
+    values = (data - data.mean("draw")).to_dataarray().transpose(..., "chain", "draw").values
+    chains, draws = values.shape[-2:]
+    ess = np.nan_to_num(convergence.ess_mean(values.reshape(-1, chains, draws)), nan=np.inf).min()
+    kept = np.clip(ess / chains, FEWEST_RANKED, MOST_RANKED)
+    return data.isel(draw=slice(None, None, int(np.ceil(draws / kept))))
+
+
 def _rank(data: xr.Dataset, colours: list[str], fit: "Fit") -> Figure:
-    if data.sizes["chain"] < 2:
-        raise ValueError(
-            'a rank plot compares chains, and this fit has one; use plot("trace"), or more chains'
-        )
-    shape = len(data), len(colours)
+    if data.sizes["chain"] < 2 or data.sizes["draw"] < 10:
+        raise ValueError('a rank plot compares chains, and needs 2 or more of 10 or more draws; use "trace"')
+    data, shape = _independent(data), (len(data), len(colours))
     size = (3.0 + 2.0 * shape[1], 0.9 + 1.4 * shape[0])
     figure, axes = new_figure(*shape, size=size, squeeze=False, sharex=True)
     places = {
@@ -104,6 +112,7 @@ def _rank(data: xr.Dataset, colours: list[str], fit: "Fit") -> Figure:
         xr.DataTree.from_dict({"posterior": data}),
         plot_collection=_on(figure, data, places, aes=aes, color=colours, linestyle=DASHES),
         method="envelope",
+        thin=False,
         visuals={"ecdf_lines": {"width": 1.0}, "title": False, "xlabel": False},
     )
     for name, row in zip(places, axes, strict=True):
@@ -153,9 +162,7 @@ def plot_draws(fit: "Fit", kind: str, columns: list[int] | None) -> Figure:
     chains_shown = chains if kind == "forest" else min(chains, MOST_CHAINS)
     data = _dataset(fit, columns, chains_shown, components)
     drawer, note = DRAWERS[kind]
-    with warnings.catch_warnings():
-        warnings.filterwarnings("ignore", "Dataset.to_array", FutureWarning)  # ArviZ's own use of xarray
-        figure = drawer(data, [colour(k) for k in components], fit)
+    figure = drawer(data, [colour(k) for k in components], fit)
     parts = {
         "components": (len(components), fit.model.k),
         "columns": (len(columns), fit.data.d),
