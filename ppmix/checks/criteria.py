@@ -75,7 +75,7 @@ def measure(job: Job) -> Criteria:
         "max_iter": int(np.clip(CLIMB_WORK / work, LEAST_PASSES, MOST_PASSES)),
         "seed": job.seed,
     }
-    options["tol"] = max(0.01 / data.total, 2e-7)
+    options["tol"] = 1e-9 if work * MOST_PASSES < CLIMB_WORK / 10 else 2e-7
     with reporting(False):
         vb: Any = fit(model, data, "vb", **options)
         elbo = vb.objective + log_mirrors(weight_prior(model), vb.result.stats.n)
