@@ -95,6 +95,8 @@ def test_select_saves_the_recommended_fit(run, two_rates, tmp_path):
     record = run("select", *two_rates, "-k", "1-2,4", "--method", "em", "--out", "f.nc", "--json")
     assert [row["k"] for row in record["table"]] == [1, 2, 4]
     assert record["k"] == ppmix.load(tmp_path / "f.nc").model.k == 2
+    assert "* k=2" in run("select", *two_rates, "-k", "1-3", "--no-evidence", "--report", "s.html")
+    assert "Recommended: k=2" in (tmp_path / "s.html").read_text()
 
 
 def test_compare_exits_with_0_only_on_agreement(run):

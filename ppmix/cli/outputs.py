@@ -3,6 +3,7 @@
 import json
 import os
 import sys
+import tempfile
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated, Any
@@ -45,6 +46,10 @@ class Saving:
         bool | None, option(PANEL, "Whether the saved fit holds the data; by default, unless large.")
     ] = None
 
+    def __post_init__(self) -> None:
+        if self.out is not None and self.out.exists() and not (self.out.is_file() or self.out.is_dir()):
+            raise ValueError(f"--out {self.out} is not an ordinary file, which a saved fit needs")
+
     def save(self, fit: Any) -> None:
         if self.out is not None:
             fit.save(self.out, rows=self.rows)
@@ -74,5 +79,14 @@ def check_paths(inputs: list[Path], **outputs: Path | None) -> None:
             continue
         if not real.parent.is_dir():
             raise ValueError(f"{said} is in a folder that does not exist")
-        if not os.access(real.parent, os.W_OK | os.X_OK) or (real.exists() and not os.access(real, os.W_OK)):
+        if not _is_writable(real):
             raise ValueError(f"{said} cannot be written; choose another place")
+
+
+def _is_writable(path: Path) -> bool:
+    """An output is made beside its place and moved in, so its folder must take a new file."""
+    try:
+        with tempfile.TemporaryFile(dir=path.parent):
+            return not path.exists() or os.access(path, os.W_OK)
+    except OSError:
+        return False
