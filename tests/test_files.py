@@ -85,6 +85,11 @@ AMBIGUOUS = {
     ),
     "decimal commas": (column(f"{v},0" for v in VELOCITIES), "--decimal", {"decimal": ","}),
     "decimal commas, no header": (column((f"{v},0" for v in VELOCITIES), ""), "--decimal", {"decimal": ","}),
+    "a comma in the name": (
+        column((f"{v},0" for v in VELOCITIES), "v, km/s\n"),
+        "--decimal",
+        {"decimal": ","},
+    ),
     "bare total": (column([*VELOCITIES, sum(VELOCITIES)]), "row 84.*--skip-last 1", {"skip_last": 1}),
     "labelled mean": (
         column([*(f"a,{v}" for v in VELOCITIES), "Mean,20828"], "n,v\n"),
@@ -116,6 +121,8 @@ def test_an_ambiguous_file_names_the_option_that_reads_it(read, name):
     [
         ("", "empty"),
         ("a,b\n", "no rows"),
+        ("3.6O,79\n" + BODY, "row 1 could be column names or data"),
+        (column([sum(VELOCITIES), *VELOCITIES]), "row 2 looks like a total"),
         ("a\nx\ny\n", r"no numeric columns: 'a' \(text\)"),
         ("a,a\n1.5,2\n3,4\n", "2 columns named 'a'"),
         (column(["about 9172", *VELOCITIES]), "row 2, column 'velocity' is 'about 9172'"),
@@ -123,8 +130,8 @@ def test_an_ambiguous_file_names_the_option_that_reads_it(read, name):
         (CSV + "\n4.1,7O\n" + BODY, "row 275, column 'waiting' is '7O'"),
         (CSV + BODY + "4.1\n" + BODY, "row 546 has 1 cell"),
         (CSV + BODY + "4,1,70\n", "row 546 has 3 cell"),
-        ('a,note\n1.5,"open\n2.5,x\n3.5,y\n', "row 2 has a quotation mark"),
-        ("a,note\n" + "1.5,x\n" * 400 + '1.5,"open\n2.5,x\n', "row 402 has a quotation mark"),
+        ('a,note\n1.5,"open\n2.5,x\n3.5,y\n', "row 2 .* quotation mark"),
+        ("a,note\n" + "1.5,x\n" * 400 + '1.5,"open\n2.5,x\n', "row 402 .* quotation mark"),
         ("a;b\n1,5;2\n2,25;3\n1.250;4\n", "row 4, column 'a' is '1.250'"),
         (column([1.5, '""', 2.5]), "empty .* row 3, column 'velocity'.*--drop-incomplete"),
     ],
@@ -152,7 +159,7 @@ def test_penguins_lose_rows_only_when_asked(read):
 
 
 def test_weights_and_exposures_are_not_features_and_follow_their_rows(read):
-    text = "n,w,years\n3,2,0.5\n4,-999,1\n7,1,2\n"
+    text = "n,w,years\n3,2,0.5\n4,-999.0,1\n7,1,2\n"
     table = read(text, choice={"weight": "w", "exposure": "years", "drop_incomplete": True}, missing=["-999"])
     assert (table.x.x.tolist(), table.weight.tolist(), table.exposure.tolist()) == (
         [[3], [7]],

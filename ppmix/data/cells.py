@@ -2,8 +2,9 @@
 
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from decimal import Decimal
+from functools import cached_property
 from math import nan
 from numbers import Real
 from typing import Any
@@ -28,12 +29,21 @@ class Notation:
 
     def number(self, cell: Any) -> float | None:
         """The cell's value: NaN if it is empty, and None if it is not a number."""
+        value = self._read(cell)
+        return nan if value in self._missing_numbers else value
+
+    @cached_property
+    def _missing_numbers(self) -> set[float | None]:
+        """A code such as -999 may be written -999.0, or stored as a number in a workbook."""
+        return set(map(replace(self, missing=())._read, self.missing)) - {None}
+
+    def _read(self, cell: Any) -> float | None:
         if not isinstance(cell, str):
             if isinstance(cell, Real | Decimal) and not isinstance(cell, bool):
                 return float(cell)
             return nan if str(cell).lower() in EMPTY_WORDS else None
         cell = cell.strip()
-        if cell.lower() in EMPTY_WORDS or cell in self.missing:
+        if (cell.lower() in EMPTY_WORDS and cell != "Na") or cell in self.missing:  # Na is sodium
             return nan
         if self.thousands:
             mark = r"\s" if self.thousands.isspace() else re.escape(self.thousands)

@@ -116,22 +116,27 @@ def _choose(
 
 
 def _refuse_totals(sheet: Sheet, values: np.ndarray, texts: list[np.ndarray]) -> None:
-    """One of the last rows is labelled as a total, or is the sum of those above it: it would become a cluster."""
+    """The first row, or one of the last, is labelled as a total or is the others' sum: it would become a cluster."""
     n = len(values)
-    for row in range(max(n - 3, 3), n):
-        labelled = any(
-            _TOTAL.fullmatch(str(cells[row]).strip()) and cells[row] not in cells[:row] for cells in texts
+    for row in [*range(max(n - 3, 3), n), 0] if n > 3 else ():
+        rest = slice(row) if row else slice(1, None)
+        labelled = (
+            _TOTAL.fullmatch(str(cells[row]).strip()) and cells[row] not in cells[rest] for cells in texts
         )
-        with np.errstate(all="ignore"):
-            sums = np.array([column.sum(where=column == column) for column in values[:row].T])
-            summed = np.isclose(values[row], sums, rtol=1e-4, atol=0) & (sums != 0)
-        if labelled or (
-            2 * summed.sum() >= len(sums) and np.count_nonzero(values[:row, summed.argmax()]) >= 5
-        ):
+        if any(labelled) or _is_sum(values[row], values[rest]):
+            remedy = f"pass --skip-last {n - row} to leave it out" if row else "delete it"
             raise ValueError(
-                f"row {sheet.row_name(row)} looks like a total of the rows above it; "
-                f"pass --skip-last {n - row} to leave it out, or --skip-last 0 if it is data"
+                f"row {sheet.row_name(row)} looks like a total of the others; "
+                f"{remedy}, or pass --skip-last 0 if it is data"
             )
+
+
+def _is_sum(row: np.ndarray, rest: np.ndarray) -> bool:
+    """In half of the columns or more, and of enough numbers to be no accident."""
+    with np.errstate(all="ignore"):
+        sums = np.array([column.sum(where=column == column) for column in rest.T])
+        summed = np.isclose(row, sums, rtol=1e-4, atol=0) & (sums != 0) & np.isfinite(sums)
+    return bool(2 * summed.sum() >= len(sums) and np.count_nonzero(rest[:, summed.argmax()]) >= 5)
 
 
 def _read_sheet(path: Path, layout: Layout) -> Sheet:

@@ -171,16 +171,14 @@ def frame_grid(frame: Any) -> Grid:
     names = [
         " ".join(map(str, label)).strip() if isinstance(label, tuple) else str(label) for label in labels
     ]
-    small = len(frame) * len(names) < 2**14  # then a copy costs less than asking pandas for each column
-    if small and all(isinstance(dtype, np.dtype) and dtype.kind in "iuf" for dtype in frame.dtypes.values):
-        return Grid(names, list(frame.to_numpy().T))
+    # The public way builds a Series for each column, which takes longer than scoring a small frame does.
+    arrays = getattr(frame, "_iter_column_arrays", lambda: (each.values for _, each in frame.items()))()
     columns, categorical = [], {}
-    for at, (_, each) in enumerate(frame.items()):
+    for at, each in enumerate(arrays):
         if isinstance(each.dtype, np.dtype):
-            columns.append(each.values)
+            columns.append(np.asarray(each))
         else:  # pandas' own types, each with its own mark for an empty cell
-            numeric = each.dtype.kind in "iuf"
-            columns.append(each.to_numpy(np.float64 if numeric else object, na_value=np.nan))
+            columns.append(each.to_numpy(np.float64 if each.dtype.kind in "iuf" else object, na_value=np.nan))
             if each.dtype.name == "category":
                 categorical[at] = "categories"
     return Grid(names, columns, categorical)

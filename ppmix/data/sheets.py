@@ -1,11 +1,10 @@
-"""Find the table in a text file or a worksheet: its separator, its header, and how it writes numbers.
+"""Find the table in a text file or a worksheet: its separator, its cells, and how it writes numbers.
 
 Where a file can be read in two ways, nothing is guessed: the error names the option that settles it.
 """
 
 import csv
 import re
-from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from itertools import islice, zip_longest
@@ -15,8 +14,7 @@ import numpy as np
 
 from ppmix.data.cells import Notation
 from ppmix.data.frames import Grid, listed
-
-type Row = Sequence[Any]
+from ppmix.data.header import Row, filled, find_header
 
 HEAD = 300  # rows that the layout is judged by
 LARGE = 200_000  # characters, past which Arrow's parser is worth its import
@@ -77,13 +75,15 @@ def from_text(text: str, layout: Layout) -> Sheet:
     separator = layout.separator or _separator(text, layout)
     head = list(islice(_records(text, separator, layout), HEAD))
     sheet, start = _heading(head, layout, separator)
+    if separator == "," and not layout.separator:
+        _require_plain_commas(sheet, head[start:], text)
     if len(text) > LARGE and _fill_quickly(sheet, text, separator, head, start, layout):
         return sheet
     return _fill(sheet, islice(_records(text, separator, layout), start, None), start, layout)
 
 
 def from_cells(rows: list[Row], layout: Layout) -> Sheet:
-    rows = [row if _filled(row) else [] for row in rows[layout.skip :]]
+    rows = [row if filled(row) else [] for row in rows[layout.skip :]]
     sheet, start = _heading(rows[:HEAD], layout, None)
     return _fill(sheet, rows[start:], start, layout)
 
@@ -96,7 +96,7 @@ def _records(text: str, separator: str, layout: Layout) -> Iterator[Row]:
             yield row
             number += 1
     except csv.Error as error:
-        raise ValueError(f"row {number} has a quotation mark out of place ({error}); correct it") from None
+        raise ValueError(f"row {number} cannot be split ({error}); look for a stray quotation mark") from None
 
 
 def _separator(text: str, layout: Layout) -> str:
@@ -109,13 +109,9 @@ def _separator(text: str, layout: Layout) -> str:
 
     marks = [mark for mark in "\t;|," if mark not in (layout.decimal, layout.thousands)]
     if layout.decimal == "," or layout.thousands == ",":
-        marks += [","] * any('"' in line for line in lines[-5:])  # such numbers must then be quoted
+        marks += [","] * any('"' in line for line in lines[1:][-5:])  # such numbers must then be quoted
     best = max(marks, key=lambda mark: (numbers(mark), sum(mark in line for line in lines) > len(lines) / 2))
     return " " if 2 * numbers(best) < min(len(lines), numbers(" ")) else best
-
-
-def _filled(row: Row) -> int:
-    return sum(bool(str(cell).strip()) for cell in row)
 
 
 def _width(row: Row) -> int:
@@ -125,94 +121,30 @@ def _width(row: Row) -> int:
 
 def _heading(head: list[Row], layout: Layout, separator: str | None) -> tuple[Sheet, int]:
     """A sheet with names but no cells yet, and the place in `head` where its cells begin."""
-    if not (filled := [at for at, row in enumerate(head) if _filled(row)]):
-        raise ValueError("the file is empty")
-    plain = Notation(missing=layout.missing)
-    body = [head[at] for at in filled[len(filled) // 2 :]]
-    width = Counter(map(len, body)).most_common(1)[0][0]
-    numeric = [
-        at
-        for at, cells in enumerate(zip_longest(*body[:30], fillvalue=""))
-        if plain.kind(np.array(cells, object)) == "numbers"
-    ]
-    first = next((at for at in filled if _is_data(head[at], numeric)), filled[0] + 1)
-    above = [at for at in filled if at < first and not all(map(plain.is_empty, head[at]))]
-    while above and _is_title(head, above, width):
-        above.pop(0)
-    if layout.header is None and not above and first < len(head):
-        _require_headless(head[first:], numeric, first + layout.skip + 1, separator, layout)
-    named = bool(above) if layout.header is None else layout.header
-    top = above[0] if above and named else next((at for at in filled if not _is_remark(head[at])), filled[0])
-    start = top + named
-    names = _names(head[top], head[start:]) if named else [str(at) for at in range(width)]
-    sheet = Sheet(names, [], notation=_notation(head[start:], layout, separator), named=named)
-    if skipped := [at + layout.skip + 1 for at in filled if at < top]:
+    names, named, top, doubtful = find_header(head, layout.header)
+    if doubtful:
+        raise ValueError(
+            f"row {top + layout.skip + 1} could be column names or data; pass --header or --no-header, "
+            "or --skip with the number of rows above the table"
+        )
+    sheet = Sheet(names, [], notation=_notation(head[top + named :], layout, separator), named=named)
+    if skipped := [at + layout.skip + 1 for at in range(top) if filled(head[at])]:
         sheet.notes.append(f"Passed over {listed(skipped, 'row')}, above the table.")
     if not named:
         sheet.notes.append("The file has no header, so its columns are called 0, 1, ...")
-    return sheet, start
+    return sheet, top + named
 
 
-def _is_remark(row: Row) -> bool:
-    return str(row[0]).startswith(("# ", "##", "sep=")) and _filled(row) > 0
-
-
-def _is_data(row: Row, numeric: list[int]) -> bool:
-    """A row with numbers where numbers belong, and more of them than words."""
-    cells, notation = [row[at] for at in numeric if at < len(row)], Notation()
-    numbers = sum(map(notation.is_numeric, cells))
-    return not _is_remark(row) and numbers > 0 and 2 * numbers > sum(not notation.is_empty(c) for c in cells)
-
-
-def _is_title(head: list[Row], above: list[int], width: int) -> bool:
-    """Whether the first of the rows above the numbers is plainly not the header.
-
-    In doubt it is the header, and the next row's words are then errors: a spoilt first row is never passed over.
-    """
-    row = head[above[0]]
-    if len(above) == 1:
-        return _is_remark(row) and len(row) - (row[0] == "#") != width
-    apart = not _filled(head[above[0] + 1])
-    return (
-        _is_remark(row)
-        or row[0] == "#" == str(head[above[1]][0])[:1]
-        or apart
-        or (2 * _filled(row) <= max(_filled(head[at]) for at in above))
-    )
-
-
-def _require_headless(
-    rows: list[Row], numeric: list[int], number: int, separator: Any, layout: Layout
-) -> None:
-    """The first row holds numbers. Refuse if they could be names, or halves of numbers with decimal commas."""
-    first, notation = rows[0], Notation()
-    values = [
-        notation.number(first[at]) for at in numeric if at < len(first) and not notation.is_empty(first[at])
-    ]
-    steps = set(np.diff(np.array(values, np.float64)))
-    whole = all(value is not None and value % 1 == 0 for value in values)
-    counted = values == list(range(len(values))) or (whole and len(steps) == 1 and steps <= {1, 5, 10, 100})
-    words = [(at, cell) for at, cell in enumerate(first) if at not in numeric and str(cell).strip()]
-    recurs = any(row[at : at + 1] == [cell] for row in rows[1:] for at, cell in words)
-    if counted or (words and not recurs):
-        raise ValueError(f"row {number} could be column names or data; pass --header or --no-header")
-    guessed = separator == "," and not layout.separator
-    if guessed and len(numeric) > 1 and all(notation.is_numeric(",".join(row)) for row in rows if row):
-        raise ValueError(
-            f"the commas from row {number} on could be inside numbers or between them; "
-            f"{_NOTATION_OPTIONS}, or --separator , for columns"
-        )
-
-
-def _names(header: Row, below: list[Row]) -> list[str]:
-    names = [f"{cell:.15g}" if isinstance(cell, float) else str(cell).strip() for cell in header]
-    if _is_remark(header) or (
-        names[0] == "#" and below and len(names) > len(below[0])
-    ):  # as NumPy writes one
-        names = [names[0].lstrip("# "), *names[1:]][names[0] == "#" :]
-    counted = all(len(row) == len(names) + 1 and row[0] == str(at + 1) for at, row in enumerate(below))
-    names = [""] * (counted and len(below) > 3) + names  # R's write.table gives the row names no heading
-    return [name or (f"Unnamed: {at}" if len(names) > 1 else "0") for at, name in enumerate(names)]
+def _require_plain_commas(sheet: Sheet, rows: list[Row], text: str) -> None:
+    """Lines such as 3,6 are two columns only under two names. "time, min" above them may be a single name."""
+    one_name = len(sheet.names) == 2 and ", ".join(sheet.names) in text[:10_000] and ", " not in text[-10:]
+    if len(sheet.names) > 1 and (one_name or not sheet.named):
+        lines = [",".join(row) for row in rows if row]
+        if lines and all(map(sheet.notation.is_numeric, lines)):
+            raise ValueError(
+                f"the commas in {lines[0]!r} and below could be inside numbers or between them; "
+                f"{_NOTATION_OPTIONS}, or --separator , for columns"
+            )
 
 
 def _notation(rows: list[Row], layout: Layout, separator: str | None) -> Notation:
@@ -238,7 +170,7 @@ def _fill(sheet: Sheet, records: Iterable[Row], start: int, layout: Layout) -> S
     """Take the rows one by one. In a single column, a quoted "" is an empty cell and a bare line is a blank row."""
     width, kept, numbers, blank = len(sheet.names), [], [], []
     for number, row in enumerate(records, start + layout.skip + 1):
-        if _filled(row) or (width == 1 and row == [""]):
+        if filled(row) or (width == 1 and row == [""]):
             kept.append(row)
             numbers.append(number)
         else:
@@ -269,9 +201,8 @@ def _refuse_ragged(sheet: Sheet, row: Row, number: int, from_end: int) -> None:
     if len(row) > len(sheet.names):
         remedy = f"{_NOTATION_OPTIONS}; or name the --separator, or --skip a title"
     else:
-        remedy = "complete the row" + f", or pass --skip-last {from_end} if it is a footnote" * (
-            from_end <= 10
-        )
+        remedy = "complete the row" + ", or pass --skip if it is a title" * (number <= 10)
+        remedy += f", or pass --skip-last {from_end} if it is a footnote" * (from_end <= 10)
     above = "the header has" if sheet.named else "the others have"
     raise ValueError(f"row {number} has {len(row)} cell(s), but {above} {len(sheet.names)}; {remedy}")
 
