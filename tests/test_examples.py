@@ -96,3 +96,19 @@ def test_correlated_gaussian(run):
     for q, kls in ((narrow, slow), (wide, fast)):
         entropies = [stats.multivariate_normal(cov=each).entropy() for each in (covariance, q)]
         assert kls[-1] == pytest.approx(entropies[0] - entropies[1])
+
+
+def test_two_rates(run):
+    example = run("two_rates")
+    comparison = example.compare()
+    assert comparison.verdicts == {"collapsed": "agrees"}
+    for name in comparison.fits:
+        rates = comparison.table.loc[["rates[0]", "rates[1]"]].xs(name, level="method")
+        assert (abs(rates["mean"] - example.RATES) < 4 * rates["sd"]).all()
+    assert comparison.overview.loc["vb", "most_sd_ratio"] < 0.9
+
+    # The picture measures each bound down from the evidence.
+    bounds = {line.get_label(): line.get_ydata() for line in example.figure.axes[0].lines}
+    assert (np.diff(bounds["vb"]) >= 0).all() and bounds["vb"][-1] < -np.log(2)
+    for name in ("gibbs", "collapsed"):
+        assert bounds[name].max() <= bounds["vb"][-1] + 1e-6 < np.median(bounds[name][-10:]) + 3

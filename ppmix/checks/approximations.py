@@ -179,7 +179,8 @@ def advise(assessed: dict[str, Assessment], reference: Fit) -> str:
     return " ".join(said)
 
 
-def as_text(assessed: dict[str, Assessment], truth: Evidence | None) -> str:
+def table_rows(assessed: dict[str, Assessment]) -> list[list[str]]:
+    """A row for each figure: its name, then each approximation's value."""
     lines = {
         "ELBO": "elbo",
         "ELBO, labels summed out": "marginal_elbo",
@@ -197,10 +198,13 @@ def as_text(assessed: dict[str, Assessment], truth: Evidence | None) -> str:
         value = getattr(each, field)
         return "-" if np.isnan(value) else f"{value:z.{3 if field == 'seconds' else 2}f}"
 
-    rows = [[label, *(cell(each, field) for each in assessed.values())] for label, field in lines.items()]
+    return [[label, *(cell(each, field) for each in assessed.values())] for label, field in lines.items()]
+
+
+def as_text(assessed: dict[str, Assessment], truth: Evidence | None) -> str:
     missing = "The evidence was left out, as it is slow or undefined for these data; see ppmix.evidence."
     return (
-        text.table(["approximation", *assessed], rows)
+        text.table(["approximation", *assessed], table_rows(assessed))
         + "\n"
         + text.paragraph(str(truth or missing).replace("\n", " "))
     )

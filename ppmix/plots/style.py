@@ -14,7 +14,7 @@ from matplotlib.patches import Patch
 from ppmix.text import printable
 
 # Okabe and Ito's colours for colour-blind readers, with wine in place of their black, which is for totals here.
-PALETTE = ("#0072b2", "#e69f00", "#009e73", "#cc79a7", "#56b4e9", "#d55e00", "#f0e442", "#882255")
+PALETTE = ("#0072b2", "#e69f00", "#009e73", "#cc79a7", "#56b4e9", "#d55e00", "#882255", "#f0e442")
 INK, GREY, PALE = "#222222", "#8a8a8a", "#d9d9d9"
 LONGEST_LABEL, LONGEST_KEY = 40, 12
 

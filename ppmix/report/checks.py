@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 from ppmix.report import recipe
 from ppmix.report.fits import remark
-from ppmix.report.page import Page, Picture, Remark, Tone
+from ppmix.report.page import Page, Picture, Remark, Table, Tone
 from ppmix.report.tables import table_of
 from ppmix.spec import GaussianMixture, PoissonMixture
 
@@ -43,11 +43,36 @@ def _comparison_code(comparison: "Comparison") -> str:
     return code + f"\n# and others=, with your own draws under the names {others}" * bool(others)
 
 
+def _comparison_pictures(comparison: "Comparison") -> list[Picture]:
+    reference = comparison.fits[comparison.reference]
+    pictures = [
+        Picture("Each method's posterior", comparison.plot),
+        Picture(f"The data, and the fit by {comparison.reference}", reference.plot),
+    ]
+    if any(each.correlation_pair for each in comparison.assessed.values()):
+        pictures.append(Picture("The pair whose correlation is most wrong", comparison.plot_pair))
+    if comparison.assessed:
+        pictures.append(Picture("The bound against time", comparison.plot_bounds))
+    return pictures
+
+
+def _approximations(comparison: "Comparison") -> list[Table]:
+    from ppmix.checks.approximations import table_rows
+
+    if not comparison.assessed:
+        return []
+    evidence = " ".join(str(comparison.evidence or "The evidence was left out; see ppmix.evidence.").split())
+    return [
+        Table("Approximations", ["", *comparison.assessed], table_rows(comparison.assessed), caption=evidence)
+    ]
+
+
 def comparison_page(comparison: "Comparison") -> Page:
     reference = comparison.fits[comparison.reference]
     remarks = [
         Remark(VERDICTS[v.word], f"{name}: {v.word}.", v.reason) for name, v in comparison.judged.items()
     ]
+    remarks += [Remark("plain", "Approximations:", comparison.advice)] * bool(comparison.advice)
     remarks += _shared_findings(comparison)
     tones = {each.tone for each in remarks}
     against = f"Errors are in posterior sds of {comparison.reference}, and sd ratios are against it."
@@ -56,9 +81,10 @@ def comparison_page(comparison: "Comparison") -> Page:
         next((tone for tone in VERDICTS.values() if tone in tones), "plain"),
         comparison.headline,
         remarks,
-        [Picture(f"The data, and the fit by {comparison.reference}", reference.plot)],
+        _comparison_pictures(comparison),
         [
             table_of("Methods", comparison.overview, f"Each method's worst figures. {against}"),
+            *_approximations(comparison),
             table_of("Parameters", comparison.table.drop(columns="seconds"), against, folded=True),
         ],
         lambda: recipe.data_facts(reference.data) | recipe.run_facts(comparison.seed),
