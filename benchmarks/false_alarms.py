@@ -1,6 +1,6 @@
 """Count the verdicts of `validate` on right samplers: python -m benchmarks.false_alarms [RUNS] [CALLS]
 
-Runs are short, so that there can be many. Three in four of a mixture's fix the number of rows.
+Runs are short, so that there can be many. All but one in twenty of a mixture's fix the number of rows.
 """
 
 import sys
@@ -9,12 +9,12 @@ from collections import Counter
 import ppmix
 from benchmarks.slips import RIGHT
 
-runs, calls = [int(argument) for argument in sys.argv[1:]] + [1000, 300][len(sys.argv) - 1 :]
+runs, calls = [int(argument) for argument in sys.argv[1:]] + [1000, 200][len(sys.argv) - 1 :]
 alarms, made = Counter(), 0
 for seed in range(runs):
     lap, place = divmod(seed, len(RIGHT))
     case = RIGHT[place]
-    rows = [None, 2, 5, 20][lap % 4] if hasattr(case.model, "family") else None
+    rows = [2, 5, 20][lap % 3] if hasattr(case.model, "family") and lap % 20 else None
     result = ppmix.validate(case.model, case.step, seed=seed, calls=calls, rows=rows, max_seconds=None)
     alarms[case.name] += not result.passed
     made += result.calls

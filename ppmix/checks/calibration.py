@@ -169,7 +169,9 @@ def _ranks(joint: Joint, truth: Arrays, draws: Arrays, rng: np.random.Generator)
     ess = np.nan_to_num(ess_bulk(table[:, None, 1:]), nan=count)
     ranks = {}
     for quantity, (true, *chain), size in zip(found, table, ess, strict=True):
-        kept = np.array(chain[:: -int(np.ceil(max(1.5 * count / size - 0.5, count / MOST_RANKS)))])
+        # The ESS of a short, slow chain is itself too high, so thin by a wide margin. One draw is always safe.
+        gap = count if size < min(15, count / 4) else max(4 * count / size - 3, count / MOST_RANKS)
+        kept = np.array(chain[:: -int(np.ceil(gap))])
         ties = np.isclose(kept, true, rtol=1e-12, atol=0)
         ranks[quantity] = (np.sum((kept < true) & ~ties) + rng.random() * (ties.sum() + 1)) / (len(kept) + 1)
     return ranks

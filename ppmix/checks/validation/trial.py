@@ -147,7 +147,7 @@ class Trial:
 
     def rejects(self, level: float) -> bool:
         """Whether the update is wrong. A reading that PyMC's own draws fail too is not held against it."""
-        while self.ledger.rejects(level):
+        while self.moved - self.collapsed and self.ledger.rejects(level):
             statistic, _, account = self.leader()
             if statistic.test != "conditional":
                 return True
