@@ -4,18 +4,18 @@ A block is stored column by column and stays in cache, so each loop runs along r
 `size` is the number of rows in use, rounded up to WIDTH with rows of weight zero.
 """
 
+from math import sqrt
 from typing import NamedTuple
 
 import numpy as np
 
 from ppmix.compiled import lanes
 from ppmix.compiled.jit import compiled, inlined, loop
-from ppmix.compiled.lanes import WIDTH, load, splat, store, total, where_less
+from ppmix.compiled.lanes import WIDTH, add_some, load, splat, store, total, where_less
 from ppmix.compiled.stats import Stats
 
 BLOCK = 19 * WIDTH  # an odd multiple, so that a block's columns do not compete for the same cache sets
-NEGLIGIBLE = 1e-14  # a responsibility below this adds less than rounding does
-SPARSE_FROM = 4  # columns from which it pays to set a component's own rows apart
+NEGLIGIBLE = 1e-12  # a responsibility below this may be left out of the moments
 
 
 class Block(NamedTuple):
@@ -24,12 +24,12 @@ class Block(NamedTuple):
     exposure: np.ndarray  # (BLOCK,)
     scores: np.ndarray  # (K, BLOCK): log joint densities, then each row's weight shared among components
     density: np.ndarray  # (BLOCK,): each row's log density
-    spare: np.ndarray  # (D + 2, BLOCK)
+    spare: np.ndarray  # (D + 3, BLOCK)
 
 
 @compiled
 def new_block(d: int, k: int) -> Block:
-    room = np.empty((2 * d + k + 5, BLOCK))
+    room = np.empty((2 * d + k + 6, BLOCK))
     return Block(room[:d], room[d], room[d + 1], room[d + 2 : d + 2 + k], room[d + 2 + k], room[d + 3 + k :])
 
 
@@ -169,9 +169,9 @@ def assign_repeats(block: Block, count: int, rng: np.random.Generator) -> None:
 
 
 @loop
-def _add_moments(
-    x: np.ndarray, share: np.ndarray, size: int, anchor: np.ndarray, sums: Stats, k: int
-) -> None:
+def _add_by_columns(block: Block, size: int, anchor: np.ndarray, sums: Stats, k: int) -> None:
+    """Each sum is a dot product along the whole block."""
+    x, share = block.x, block.scores[k]
     for i in range(len(anchor)):
         first, second = splat(0.0), splat(0.0)
         for r in range(0, size, WIDTH):
@@ -182,48 +182,77 @@ def _add_moments(
         sums.mean[k, i] += total(first)
         sums.squares[k, i] += total(second)
     for i in range(1, sums.cross.shape[1]):
-        for pair in range((i + 1) // 2):
+        for pair in range(i // 2):
             j, one, two = 2 * pair, splat(0.0), splat(0.0)
             for r in range(0, size, WIDTH):
                 weighted = (load(x, (i, r)) - anchor[i]) * load(share, r)
                 one += weighted * (load(x, (j, r)) - anchor[j])
                 two += weighted * (load(x, (j + 1, r)) - anchor[j + 1])
             sums.cross[k, i, j] += total(one)
-            if j + 1 < i:
-                sums.cross[k, i, j + 1] += total(two)
+            sums.cross[k, i, j + 1] += total(two)
+        if i % 2:
+            one = splat(0.0)
+            for r in range(0, size, WIDTH):
+                one += (load(x, (i, r)) - anchor[i]) * load(share, r) * (load(x, (i - 1, r)) - anchor[i - 1])
+            sums.cross[k, i, i - 1] += total(one)
 
 
 @loop
-def _set_apart(block: Block, size: int, k: int) -> int:
-    """Copy the rows that component k has a share in to `spare`, shares last. Returns their padded number."""
-    d, share, kept = len(block.x), block.scores[k], 0
-    chosen = block.spare[d + 1].view(np.uint64)
-    for r in range(size):
-        chosen[np.uint64(kept)] = r
+def _add_by_rows(block: Block, rows: np.ndarray, anchor: np.ndarray, sums: Stats, k: int) -> None:
+    """The same sums as outer products, over only the rows that the component has a share in.
+
+    `spare` holds their numbers and the roots of their shares, then root * (row - anchor) for one after another.
+    """
+    d, share, spare, kept = len(anchor), block.scores[k], block.spare, 0
+    for r in range(len(rows)):
+        spare[0, np.uint64(kept)] = r
         kept += share[r] > NEGLIGIBLE * block.weight[r]
-    if 2 * kept > size:
-        return size
-    for j in range(d + 1):
-        source, target = block.x[j] if j < d else share, block.spare[j]
-        store(target, max(padded(kept) - WIDTH, 0), splat(0.0))
-        for r in range(kept):
-            target[r] = source[chosen[r]]
-    return padded(kept)
+    scaled = spare[2]  # runs on through the rows below it
+    for m in range(kept):
+        r = np.uint64(spare[0, m])
+        spare[1, m] = root = sqrt(share[r])
+        for j in range(d):
+            scaled[np.uint64(m * d + j)] = root * (rows[r, j] - anchor[j])
+    store(scaled, kept * d, splat(0.0))
+    for j in range(0, d, WIDTH):
+        first, second = splat(0.0), splat(0.0)
+        for m in range(kept):
+            part = load(scaled, m * d + j)
+            first += part * spare[1, m]
+            second += part * part
+        add_some(sums.mean, (k, j), first, d - j)
+        add_some(sums.squares, (k, j), second, d - j)
+        for i in range(j + 1, sums.cross.shape[1], 3):
+            one, two, three = splat(0.0), splat(0.0), splat(0.0)
+            for m in range(kept):
+                part, at = load(scaled, m * d + j), np.uint64(m * d + i)
+                one += part * scaled[at]
+                two += part * scaled[at + np.uint64(1)]
+                three += part * scaled[at + np.uint64(2)]
+            add_some(sums.cross, (k, i, j), one, i - j)
+            add_some(sums.cross, (k, i + 1, j), two, i + 1 - j if i + 1 < d else 0)
+            add_some(sums.cross, (k, i + 2, j), three, i + 2 - j if i + 2 < d else 0)
 
 
 @loop
-def accumulate(block: Block, size: int, anchors: np.ndarray, sums: Stats) -> None:
-    """Add each component's weighted sums of powers of (x - anchor)."""
+def accumulate(block: Block, rows: np.ndarray, anchors: np.ndarray, sums: Stats) -> None:
+    """Add each component's weighted sums of powers of (x - anchor). `rows` are the block's, as they came."""
+    size, d, c = padded(len(rows)), anchors.shape[1], sums.cross.shape[1]
+    by_columns, by_rows = 0.5 * d + 0.14 * c * c, 22.0 + d + 0.07 * c * (c + WIDTH)  # cycles a row
     for k in range(len(anchors)):
-        n, exposure, share = splat(0.0), splat(0.0), block.scores[k]
+        n, exposure, sharing = splat(0.0), splat(0.0), splat(0.0)
         for r in range(0, size, WIDTH):
-            n += load(share, r)
-            exposure += load(share, r) * load(block.exposure, r)
+            share = load(block.scores, (k, r))
+            n += share
+            exposure += share * load(block.exposure, r)
         sums.n[k] += total(n)
         sums.exposure[k] += total(exposure)
-        kept = _set_apart(block, size, k) if sums.cross.shape[1] >= SPARSE_FROM and size > 4 * WIDTH else size
-        x, share = (block.spare, block.spare[len(block.x)]) if kept < size else (block.x, share)
-        _add_moments(x, share, kept, anchors[k], sums, k)
+        for r in range(0, size if by_columns > 3.0 else 0, WIDTH):
+            sharing += where_less(NEGLIGIBLE * load(block.weight, r), load(block.scores, (k, r)), 1.0, 0.0)
+        if by_columns > 3.0 and total(sharing) * by_rows < size * (by_columns - 2.0):
+            _add_by_rows(block, rows, anchors[k], sums, k)
+        else:
+            _add_by_columns(block, size, anchors[k], sums, k)
 
 
 @loop

@@ -91,14 +91,8 @@ class Chunks(Interpreted):
 
     @cached_property
     def _delayed(self) -> list[Any]:
-        import dask.array as da
-
-        def split(part: Any) -> Any:
-            if part is None:
-                return [None] * len(self.starts)
-            return da.asarray(part).rechunk((self.size, -1)[: part.ndim]).to_delayed().ravel()
-
-        return list(zip(*map(split, self.parts), strict=True))
+        blocks = self.parts[0].rechunk((self.size, -1)).to_delayed().ravel()
+        return [[block, *self._slices(start)[1:]] for block, start in zip(blocks, self.starts, strict=True)]
 
     def _slices(self, start: int) -> list[Any]:
         return [None if part is None else part[start : start + self.size] for part in self.parts]

@@ -5,6 +5,7 @@ the file of the function that Python called, so its name here carries a digest o
 edit or an upgrade, no stale callee is run.
 """
 
+import _signal
 import hashlib
 import inspect
 import threading
@@ -18,6 +19,7 @@ from typing import Any, cast
 
 import numba
 from numba.core import event, types
+from numba.core.compiler_lock import global_compiler_lock
 from numba.core.typing.templates import infer_getattr, make_overload_method_template
 from numba.extending import overload
 
@@ -50,6 +52,31 @@ def _entry_point(source: Any) -> Any:
     return dispatcher
 
 
+def _uninterrupted(dispatcher: Any, args: tuple[Any, ...]) -> Any:
+    """Hold Ctrl-C back until compiled code has returned.
+
+    Numba runs Python code to build the result, and crashes the interpreter if that raises. `_signal` is `signal`
+    without its conversions to enums, which cost more than a small kernel does.
+    """
+    handler = _signal.getsignal(_signal.SIGINT)
+    if not callable(handler) or threading.current_thread() is not threading.main_thread():
+        return dispatcher(*args)
+    held = []
+
+    def hold(*received: Any) -> None:
+        held.append(received)
+        if global_compiler_lock.is_locked():  # compiling is slow, and safe to break off
+            handler(*received)
+
+    _signal.signal(_signal.SIGINT, hold)
+    try:
+        return dispatcher(*args)
+    finally:
+        _signal.signal(_signal.SIGINT, handler)
+        if held:
+            handler(*held[0])
+
+
 def _register_method(name: str, signature: inspect.Signature, options: Any) -> None:
     """One overload serves every named tuple with a method of this name, so they share one signature."""
 
@@ -79,7 +106,7 @@ def _compile[F: Callable[..., Any]](source: F, **extra: Any) -> F:
         for argument in args:
             if isinstance(argument, Interpreted):
                 return source(*args)
-        return entry_point()(*args)
+        return _uninterrupted(entry_point(), args)
 
     signature, options = inspect.signature(source), _OPTIONS | extra
     if "self" in signature.parameters:

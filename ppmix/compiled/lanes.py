@@ -92,6 +92,27 @@ def store(context: Any, array: Any, index: Any, value: Any) -> Any:
     return types.void(array, index, value), lower
 
 
+@intrinsic
+def add_some(context: Any, array: Any, index: Any, value: Any, count: Any) -> Any:
+    """Add the first `count` lanes to `array[index]` onwards, and touch nothing past them."""
+
+    def lower(c: Any, builder: Any, signature: Any, args: Any) -> None:
+        address, scratch = _address(c, builder, signature, args), cgutils.alloca_once(builder, _FLOATS)
+        with builder.if_else(builder.icmp_signed(">=", args[3], args[3].type(WIDTH))) as (whole, part):
+            with whole:
+                builder.store(builder.fadd(builder.load(address, align=8), args[2]), address, align=8)
+            with part:
+                builder.store(args[2], scratch)
+                floats = [
+                    builder.bitcast(pointer, ir.DoubleType().as_pointer()) for pointer in (address, scratch)
+                ]
+                with cgutils.for_range(builder, args[3]) as lane:
+                    target, source = (builder.gep(pointer, [lane.index]) for pointer in floats)
+                    builder.store(builder.fadd(builder.load(target), builder.load(source)), target)
+
+    return types.void(array, index, value, count), lower
+
+
 def _total(builder: Any, value: Any) -> Any:
     for half in (8, 4, 2, 1):
         turned = _INDICES([(lane + half) % WIDTH for lane in range(WIDTH)])

@@ -38,7 +38,7 @@ class Rows(NamedTuple):
                     blocks.assign_singly(block, padded(count), np.uint64(rng.random() * 2.0**64))
                     for r in range(min(count, len(self.labels))):
                         self.labels[start + r] = block.spare[1, r]
-            blocks.accumulate(block, padded(count), anchors, sums)
+            blocks.accumulate(block, self.x[start : start + count], anchors, sums)
         centre(sums, anchors)
         return sums, log_density
 

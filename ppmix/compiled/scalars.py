@@ -4,7 +4,7 @@ from math import exp, log, log1p
 
 import numpy as np
 
-from ppmix.compiled.jit import compiled, loop
+from ppmix.compiled.jit import loop
 
 
 @loop
@@ -25,7 +25,7 @@ def log_add(a: float, b: float) -> float:
     return max(a, b) + log1p(exp(-abs(a - b)))
 
 
-@compiled
+@loop
 def draw_log_gamma(shape: float, rng: np.random.Generator) -> float:
     """The log of a Gamma(shape, 1) draw. For a small shape the draw itself would underflow to zero."""
     boosted = shape < 1.0
@@ -33,7 +33,7 @@ def draw_log_gamma(shape: float, rng: np.random.Generator) -> float:
     return value + log1p(-rng.random()) / shape if boosted else value
 
 
-@compiled
+@loop
 def draw_chi(dof: float, rng: np.random.Generator) -> float:
     """The square root of a chi-squared draw, kept far enough from zero that its inverse square is finite."""
     return max(2.0 * rng.standard_gamma(0.5 * dof), 1e-100) ** 0.5

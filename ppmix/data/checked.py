@@ -130,8 +130,7 @@ def as_data(
         data = replace(data, exposure=_per_row("exposure", exposure, data.n, zero_allowed=False))
     if data.exposure is not None and model.family != "poisson":
         raise ValueError("exposure is for counts; use a PoissonMixture, or leave it out")
-    _check_values(data, counts=model.family == "poisson")
-    return data
+    return _with_checked_values(data, counts=model.family == "poisson", now=like is None)
 
 
 def _floats(name: str, values: Any) -> np.ndarray:
@@ -146,13 +145,30 @@ def _floats(name: str, values: Any) -> np.ndarray:
 
 
 def _rows(x: Any, columns: Sequence[str] | None) -> Data:
-    if hasattr(x, "columns") or hasattr(x, "to_frame"):
-        values, names, left_out = feature_columns(x, columns)
-        return Data(_floats("x", values), names=names, vector=not hasattr(x, "columns"), left_out=left_out)
-    values = _floats("x", x)
+    is_frame, lazy = hasattr(x, "columns") or hasattr(x, "to_frame"), hasattr(x, "__dask_graph__")
+    if is_frame:
+        values, names, left_out = feature_columns(x._meta if lazy else x, columns)
+        values = _lazy_columns(x, names) if lazy else _floats("x", values)
+        return Data(values, names=names, vector=not hasattr(x, "columns"), left_out=left_out)
+    if lazy and np.isnan(x.shape).any():
+        x = x.copy().compute_chunk_sizes()
+    stays = lazy or isinstance(x, np.memmap)
+    if stays and x.dtype.kind not in "biuf":
+        raise TypeError(f"x must be an array of real numbers, got {x.dtype}")
+    values = x if stays else _floats("x", x)
     if values.ndim not in (1, 2):
         raise ValueError(f"x must be a vector or a matrix of rows, got shape {values.shape}")
     return Data(values[:, None] if values.ndim == 1 else values, vector=values.ndim == 1)
+
+
+def _lazy_columns(frame: Any, names: Sequence[str]) -> Any:
+    frame = frame if hasattr(frame, "columns") else frame.to_frame()
+    labels = dict(zip(map(str, frame.columns), frame.columns, strict=True))
+    return (
+        frame[[labels.get(name, frame.columns[0]) for name in names]]
+        .astype("float64")
+        .to_dask_array(lengths=True)
+    )
 
 
 def _per_row(name: str, values: Any, n: int, zero_allowed: bool) -> np.ndarray:
@@ -169,20 +185,38 @@ def _per_row(name: str, values: Any, n: int, zero_allowed: bool) -> np.ndarray:
     return array
 
 
-def _check_values(data: Data, counts: bool) -> None:
-    x = data.x
+def _with_checked_values(data: Data, counts: bool, now: bool) -> Data:
+    """Unless it is wanted `now`, a Dask array's check waits in its graph."""
+    columns = [data.column(index) for index in range(data.d)]
+    if not data.lazy:
+        step = 1 + 2**16 // data.d
+        for start in range(0, data.n, step):
+            _check_block(data.x[start : start + step], start, columns, counts)
+        return data
+
+    def check(block: np.ndarray, block_info: Any) -> np.ndarray:
+        _check_block(block, block_info[0]["array-location"][0][0], columns, counts)
+        return block
+
+    checked = data.x.rechunk({1: -1}).map_blocks(check, meta=data.x._meta)
+    if now:
+        checked.sum().compute()
+    return data if now else replace(data, x=checked)
+
+
+def _check_block(x: np.ndarray, start: int, columns: list[str], counts: bool) -> None:
+    x = np.asarray(x, np.float64)
     low, high = (0, MAX_COUNT) if counts else (-MAX_MAGNITUDE, MAX_MAGNITUDE)
-    if low <= x.min() and x.max() <= high and not (counts and (x != np.floor(x)).any()):
+    if not x.size or (low <= x.min() and x.max() <= high and not (counts and (x != np.floor(x)).any())):
         return
     good = (low <= x) & (x <= high) & ((x == np.floor(x)) | (not counts))
-    row, column = divmod(int(good.argmin()), data.d)
+    row, column = divmod(int(good.argmin()), len(columns))
     value = x[row, column]
     if not np.isfinite(value):
         reason = f"is {'empty (NaN)' if np.isnan(value) else 'infinite'}; drop the row or fill the cell"
     elif abs(value) > high:
-        reason = f"is {value:g}, past the limit of {high:g}; " + (
-            "model such counts as Gaussian" if counts else "change its units"
-        )
+        remedy = "model such counts as Gaussian" if counts else "change its units"
+        reason = f"is {value:g}, past the limit of {high:g}; {remedy}"
     else:
         reason = f"is {value:.15g}, not a count (0, 1, 2, ...); for measurements use the Gaussian family"
-    raise ValueError(f"row {row}, {data.column(column)} {reason}")
+    raise ValueError(f"row {start + row}, {columns[column]} {reason}")

@@ -68,14 +68,17 @@ def good_enough(values: np.ndarray) -> bool:
 def _nearly_independent(values: np.ndarray) -> np.ndarray:
     """Draws so far past the mark that ArviZ, which can take longer than the sampling did, need not be asked.
 
-    The variance of the means of 25 successive draws shows the autocorrelation time, and that of half chains R-hat.
+    Each quantity becomes three indicators: above its 5%, 50% and 95% points. The variance of their means over 50
+    successive draws shows the autocorrelation time, and over half chains R-hat.
     """
     p, chains, draws = values.shape
     if p == 0 or chains * draws < 10 * GOOD_ESS or draws < 500:
         return np.zeros(p, dtype=bool)
-    signs = values[..., : draws // 50 * 50] > values.mean(axis=(1, 2), keepdims=True)
-    batches = signs.reshape(p, 2 * chains, -1, 25).mean(axis=-1)
-    share = batches.mean(axis=(1, 2))
+    some = np.sort(values[..., ::8].reshape(p, -1))
+    points = some[:, (some.shape[1] * np.array([0.05, 0.5, 0.95])).astype(int)]
+    above = values[:, None, :, : draws // 100 * 100] > points[:, :, None, None]
+    batches = above.reshape(p, 3, 2 * chains, -1, 50).sum(axis=-1, dtype=np.uint8) / 50
+    share = batches.mean(axis=(2, 3))
     spread = share * (1 - share)
-    slow, apart = 25 * batches.var(axis=(1, 2)), batches.mean(axis=-1).var(axis=1)
-    return (spread > 0.2) & (slow < 3 * spread) & (apart < 0.008 * spread)
+    slow, apart = 50 * batches.var(axis=(2, 3)), batches.mean(axis=-1).var(axis=2)
+    return ((spread > 0.02) & (slow < 4 * spread) & (apart < 0.007 * spread)).all(axis=1)

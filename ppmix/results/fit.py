@@ -215,7 +215,7 @@ class Fit(Reported):
 
     def _predict(self, x: Any, exposure: Any, output: Output) -> Any:
         if x is None:
-            return self._predictor(as_data(self.model, self.data, exposure=exposure), output)
+            return self._predictor(as_data(self.model, self.data, exposure=exposure, like=self.data), output)
         data = as_data(self.model, x, exposure=self._needed(exposure, x), like=self.data)
         return self._predictor(data, output)
 

@@ -10,7 +10,7 @@ import numpy as np
 
 from ppmix.compiled.jit import compile_clock
 from ppmix.data import Data, as_data
-from ppmix.inference.handwritten.priors import scaled_model
+from ppmix.inference.handwritten.priors import ensure_prior
 from ppmix.inference.handwritten.problem import Problem
 from ppmix.inference.handwritten.vb import Modes
 from ppmix.inference.result import Result
@@ -64,7 +64,7 @@ def fit(
     with reporting(progress):
         problem = Problem(model, data, options.get("cores"))
         if method not in ("kmeans", "em"):
-            problem.model = model = scaled_model(problem)
+            model = ensure_prior(problem)
         result, posterior = _run(method, problem, data, np.random.default_rng(seed), options)
     result.compile_seconds += compile_clock.seconds - compiling
     seconds = max(time.perf_counter() - began - result.compile_seconds, 0.0)

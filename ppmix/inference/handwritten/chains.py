@@ -122,6 +122,10 @@ def _sample(
     like = sampler.prior.expected()
     threads = problem.threads if isinstance(chains[0].rows, Rows) else Threads(1)  # else the chunks have them
 
+    run_chain(
+        sampler, chains[0].rows, chains[0].stats, rng, new_trace(0, like)
+    )  # compile where Ctrl-C can reach
+
     def advance(sweeps: int, keep: bool) -> None:
         with progress.bar(name if keep else f"{name} (tuning)", count * sweeps, "sweep") as tick:
             for done in range(0, sweeps, batch):

@@ -15,7 +15,7 @@ from ppmix.compiled.jit import compiled
 from ppmix.compiled.stats import Stats
 from ppmix.inference.handwritten.ascent import CONVERGED
 from ppmix.inference.handwritten.degeneracy import require_distinct_rows, require_independent_columns
-from ppmix.inference.handwritten.priors import scaled_model
+from ppmix.inference.handwritten.priors import ensure_prior
 from ppmix.inference.handwritten.problem import Problem
 from ppmix.inference.handwritten.search import Search
 from ppmix.inference.handwritten.vb import vb
@@ -112,7 +112,7 @@ def _require_maximum(problem: Problem, prune: float) -> None:
 
 def _under_a_prior(problem: Problem, rng: np.random.Generator, unit: float) -> Result:
     """When every start collapses there is no maximum to report. Something finite is returned, and flagged."""
-    problem.model = scaled_model(problem)
+    ensure_prior(problem)
     params = vb(problem, rng).params
     assert params is not None
     total = problem.rows.gather(problem.family.parameters(params), np.log(params["weights"]), None)[1]

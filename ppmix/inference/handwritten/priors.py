@@ -1,6 +1,5 @@
 """The default prior: weak, in the data's units, and the same for any seed and any order of rows."""
 
-from dataclasses import replace
 from math import log
 from typing import Any
 
@@ -19,14 +18,17 @@ TRUSTED_ROWS = 8  # a group with fewer says too little about its own spread
 
 def with_prior(model: Mixture, data: Data) -> Mixture:
     """The model, with a prior scaled to the data if it has none."""
-    return model if model.prior is not None else scaled_model(Problem(model, data))
+    return model if model.prior is not None else ensure_prior(Problem(model, data))
 
 
-def scaled_model(problem: Problem) -> Mixture:
+def ensure_prior(problem: Problem) -> Mixture:
+    """Give the problem's model the default prior unless it has one, and return that model."""
     model = problem.model
-    if isinstance(model, GaussianMixture):
-        return replace(model, prior=model.prior or _normal_wishart(problem, model))
-    return replace(model, prior=model.prior or _gamma(problem))
+    if model.prior is None:
+        problem.set_prior(
+            _normal_wishart(problem, model) if isinstance(model, GaussianMixture) else _gamma(problem)
+        )
+    return problem.model
 
 
 def _count_sums(rows: Rows, start: int) -> np.ndarray:

@@ -20,8 +20,8 @@ BATCH_WORK = 1e9  # between returns to Python, for progress and Ctrl-C
 
 class Problem:
     def __init__(self, model: Mixture, data: Data, cores: int | None = None) -> None:
-        self.model, self.threads = model, Threads(cores)
-        cross = self.family_for(data).cross
+        self.model, self.family, self.threads = model, family_of(model, data.d), Threads(cores)
+        cross = self.family.cross
         if model.k * cross**2 > MAX_STATISTICS:
             raise ValueError(
                 f"{model.k} covariance matrices of {cross} columns are past the limit of K * D^2 = "
@@ -32,12 +32,8 @@ class Problem:
         self.chunks = Chunks(self.data, self.work, self.threads)
         self.rows: Any = self.chunks.simplest()
 
-    def family_for(self, data: Data) -> Family:
-        return family_of(self.model, data.d)
-
-    @property
-    def family(self) -> Family:
-        return self.family_for(self.data)
+    def set_prior(self, prior: Any) -> None:
+        self.model, self.family = replace(self.model, prior=prior), replace(self.family, spec=prior)
 
     def _compact(self, data: Data) -> Data:
         """Fewer rows that say the same: none of weight zero, and one for each value of a column of counts."""

@@ -15,14 +15,14 @@ from typing import Any
 import numpy as np
 
 from ppmix.compiled.stats import Stats, regroup
-from ppmix.inference.handwritten.ascent import UNFINISHED, Run
+from ppmix.inference.handwritten.ascent import CONVERGED, UNFINISHED, Run
 from ppmix.inference.handwritten.problem import Problem
 from ppmix.inference.handwritten.proposals import Proposals, cheapest_merges, without
 from ppmix.spec import Arrays
 
 FIRST_STARTS, MORE_STARTS, FINALISTS = 4, 28, 4
 GLANCE, LOOK = 10, 60  # passes spent on a doubtful start, and on a promising one
-SAME_HEIGHT = 0.05  # nats
+SAME_HEIGHT, ROUGHLY = 0.05, 0.01  # nats
 
 
 class Search(ABC):
@@ -43,6 +43,7 @@ class Search(ABC):
         self.rule = cache(self.make_rule)
         self.rows: Any = problem.sample
         self.restarts = 0
+        self._settled: list[tuple[float, Run]] = []  # where each height led, so that none is worked on twice
 
     @abstractmethod
     def make_rule(self, k: int) -> Any:
@@ -75,10 +76,11 @@ class Search(ABC):
         start = self.arrange(stats)
         return Run(start, start)
 
-    def _climb(self, run: Run, passes: int, tol: float = 0.01, leaps: bool = True) -> Run:
+    def _climb(self, run: Run, passes: int, tol: float = ROUGHLY, leaps: bool = True) -> Run:
         """Go on for `passes` more, or until within `tol` nats of the top. A run that shrinks sheds what collapses."""
         batch = self.problem.passes_per_batch(self.rows)
-        run.outcome = min(run.outcome, UNFINISHED) if run.outcome < 0 else run.outcome
+        if run.outcome == CONVERGED and tol < ROUGHLY:
+            run.outcome = UNFINISHED
         while (
             run.outcome == UNFINISHED
             and (room := min(passes, max(batch, 6), self.max_iter - len(run.history))) > 0
@@ -118,7 +120,12 @@ class Search(ABC):
     def _settle(self, run: Run) -> Run:
         if not self.shrinks:
             return self._climb(run, LOOK)
-        return self._enlarge(self._shrink(self._climb(run, GLANCE)))
+        self._climb(run, GLANCE)
+        for height, settled in self._settled if run.outcome == CONVERGED else ():
+            if abs(run.value - height) < SAME_HEIGHT:
+                return settled
+        self._settled.append((run.value, self._enlarge(self._shrink(run))))
+        return self._settled[-1][1]
 
     def _occupied(self, run: Run) -> Stats:
         n = run.gathered.n
