@@ -190,7 +190,7 @@ def test_pointwise_groups_come_on_request_and_serve_arviz(method):
         tree["posterior_predictive"]["x"].mean(["chain", "draw", "row"]), FAITHFUL.mean(), rtol=0.01
     )
     np.testing.assert_allclose(
-        tree["posterior"]["labels"].mean(["chain", "draw"]), fit.predict_proba()[:, 1], atol=0.05
+        tree["posterior"]["labels"].mean(["chain", "draw"]), fit.memberships()[:, 1], atol=4 * 0.008
     )
 
 

@@ -1,9 +1,11 @@
 """What a posterior says about the partition of the rows, whatever the components are called."""
 
+from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
 import numpy as np
 
+from ppmix.data import Data
 from ppmix.results.scoring import Predictor, draw_labels, each_set
 
 if TYPE_CHECKING:
@@ -28,11 +30,17 @@ def count_distribution(fit: "Fit") -> np.ndarray:
     return np.bincount(occupied, minlength=fit.model.k + 1) / len(occupied)
 
 
-def _shares(fit: "Fit", rows: np.ndarray | slice, most: int) -> list[np.ndarray]:
+def _shares(fit: "Fit", data: Data, most: int) -> Iterator[np.ndarray]:
     """The rows' responsibilities (N, K) under each of up to `most` parameter sets."""
-    data = fit.data.take(rows)
     sets = ({name: array[None] for name, array in params.items()} for params in each_set(fit.sets(most)))
-    return [Predictor.averaging(fit.family, one)(data, "probabilities") for one in sets]
+    return (Predictor.averaging(fit.family, one)(data, "probabilities") for one in sets)
+
+
+def memberships(fit: "Fit") -> np.ndarray:
+    if fit.kind == "point":
+        return fit.predict_proba()
+    most = int(np.clip(2e7 / (fit.data.n * fit.model.k), 50, 2000))
+    return sum(_shares(fit, fit.data, most), np.zeros(1)) / len(fit.sets(most)["weights"])
 
 
 def _together(shares: list[np.ndarray]) -> np.ndarray:
@@ -52,7 +60,8 @@ def coclustering(fit: "Fit") -> np.ndarray:
         )
     if fit.kind == "point":
         return _together([np.asarray(fit.predict_proba())])
-    return _together(_shares(fit, slice(None), int(np.clip(2e6 / (fit.data.n * fit.model.k), 50, 4000))))
+    most = int(np.clip(2e6 / (fit.data.n * fit.model.k), 50, 4000))
+    return _together(list(_shares(fit, fit.data.take(slice(None)), most)))
 
 
 def representative(fit: "Fit") -> np.ndarray:
@@ -60,7 +69,7 @@ def representative(fit: "Fit") -> np.ndarray:
     if fit.kind == "point":
         labels = np.asarray(fit.predict())
     else:
-        shares = _shares(fit, slice(None, None, -(-fit.data.n // ROWS)), SETS)
+        shares = list(_shares(fit, fit.data.take(slice(None, None, -(-fit.data.n // ROWS))), SETS))
         penalty = 1 - 2 * _together(shares)
         members = (np.eye(fit.model.k)[each.argmax(axis=1)] for each in shares)
         best = int(np.argmin([np.vdot(member, penalty @ member) for member in members]))

@@ -20,7 +20,8 @@ from ppmix.inference.handwritten.problem import Problem
 from ppmix.inference.handwritten.proposals import Proposals, cheapest_merges, without
 from ppmix.spec import Arrays
 
-FIRST_STARTS, MORE_STARTS, FINALISTS = 4, 28, 4
+MORE_STARTS, FINALISTS = 28, 4
+MOST_RESTARTS = 5
 GLANCE, LOOK = 10, 60  # passes spent on a doubtful start, and on a promising one
 SAME_HEIGHT, ROUGHLY = 0.05, 0.01  # nats
 
@@ -29,6 +30,7 @@ class Search(ABC):
     """A subclass gives the rule to climb by. `shrinks` says whether a solution may use fewer than K components."""
 
     shrinks = False
+    first_starts = 4
 
     def __init__(
         self,
@@ -43,7 +45,7 @@ class Search(ABC):
         self.rule = cache(self.make_rule)
         self.rows: Any = problem.sample
         self.restarts = 0
-        self._settled: list[tuple[float, Run]] = []  # where each height led, so that none is worked on twice
+        self._settled: list[tuple[Run, Run]] = []  # where each optimum led, so that none is worked on twice
 
     @abstractmethod
     def make_rule(self, k: int) -> Any:
@@ -54,7 +56,7 @@ class Search(ABC):
         return stats
 
     def solve(self, n_init: int | None, init: Arrays | None) -> list[Run]:
-        """The optima found, best first; the best has climbed to convergence on all the rows."""
+        """The runs, best first; the best has climbed to convergence on all the rows."""
         if init is not None:
             log_weights = np.log(init["weights"])
             start = self.problem.rows.gather(self.problem.family.parameters(init), log_weights, None)[0]
@@ -95,36 +97,35 @@ class Search(ABC):
 
     def _finish(self, run: Run, leaps: bool) -> Run:
         """Climb to convergence. A component that collapses is started again, as half of a sound one."""
-        for _ in range(4):
-            self._climb(run, self.max_iter, self.tol * self.problem.data.total, leaps)
-            if run.outcome < 0 or len(run.gathered.n) < 2:
-                break
-            start = self._grow(without(run.gathered, run.outcome), plainly=False)
-            if start is None:
-                break
-            run.gathered, run.history, run.outcome = start, [], UNFINISHED
+        tol = self.tol * self.problem.data.total
+        while self._climb(run, self.max_iter, tol, leaps).outcome >= 0 and self.restarts < MOST_RESTARTS:
             self.restarts += 1
+            start = self._grow(without(run.gathered, run.outcome), plainly=False) if self.k > 1 else None
+            if start is not None:
+                run.gathered, run.history, run.outcome = start, [], UNFINISHED
         return run
 
     def _explore(self, n_init: int | None) -> list[Run]:
-        count = 1 if self.k == 1 else n_init or FIRST_STARTS
+        count = 1 if self.k == 1 else n_init or self.first_starts
         runs = _ranked([self._settle(self._begin(self.propose.fresh(number))) for number in range(count)])
         if n_init or self.k == 1 or runs[-1].value > runs[0].value - SAME_HEIGHT:
-            return _distinct(runs)
+            return runs
         if len(self._occupied(runs[0]).n) == self.k or not self.shrinks:
-            numbers = range(FIRST_STARTS, FIRST_STARTS + MORE_STARTS)
+            numbers = range(self.first_starts, self.first_starts + MORE_STARTS)
             glanced = _ranked([self._climb(self._begin(self.propose.fresh(n)), GLANCE) for n in numbers])
             runs = _ranked(runs + [self._settle(run) for run in glanced[:FINALISTS]])
-        return _distinct(_ranked([self._relocate(runs[0]), *runs]))
+        return _ranked([self._relocate(runs[0]), *runs])
 
     def _settle(self, run: Run) -> Run:
         if not self.shrinks:
             return self._climb(run, LOOK)
         self._climb(run, GLANCE)
-        for height, settled in self._settled if run.outcome == CONVERGED else ():
-            if abs(run.value - height) < SAME_HEIGHT:
+        for start, settled in self._settled if run.outcome == CONVERGED else ():
+            if _same(run, start):
                 return settled
-        self._settled.append((run.value, self._enlarge(self._shrink(run))))
+        self._settled.append(
+            (Run(run.scored, run.gathered, run.history[-1:]), self._enlarge(self._shrink(run)))
+        )
         return self._settled[-1][1]
 
     def _occupied(self, run: Run) -> Stats:
@@ -216,7 +217,7 @@ class Search(ABC):
     def _on_all_rows(self, runs: list[Run]) -> list[Run]:
         """Optima that the sample could not tell apart are ranked again on all the rows."""
         noise = 3 + self.problem.family.free_parameters(2) / 2
-        close = [run for run in runs[:3] if run.value >= runs[0].value - noise]
+        close = [run for run in distinct(runs)[:3] if run.value >= runs[0].value - noise]
         runs = [Run(run.gathered, run.gathered) for run in close]
         if len(runs) > 1:
             runs = _ranked([self._climb(run, GLANCE) for run in runs])
@@ -233,9 +234,19 @@ def _ranked(runs: list[Run]) -> list[Run]:
     return sorted(runs, key=lambda run: -run.value)
 
 
-def _distinct(ranked: list[Run]) -> list[Run]:
+def _same(a: Run, b: Run) -> bool:
+    """Equal heights are not enough: symmetric data have different optima that are equally good."""
+    if not abs(a.value - b.value) < SAME_HEIGHT:
+        return False
+    ours, theirs = a.gathered, b.gathered
+    variance = ours.squares[:, None] / (ours.n[:, None, None] + 1e-9) + 1e-300
+    apart = ((ours.mean[:, None] - theirs.mean) ** 2 / variance).max(axis=2).min(axis=1)
+    return bool((apart[ours.n > 1] < 0.25).all())
+
+
+def distinct(ranked: list[Run]) -> list[Run]:
     kept = ranked[:1]
     for run in ranked[1:]:
-        if -np.inf < run.value < kept[-1].value - SAME_HEIGHT:
+        if run.value > -np.inf and not any(run is other or _same(run, other) for other in kept):
             kept.append(run)
     return kept

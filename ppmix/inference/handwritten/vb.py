@@ -8,6 +8,7 @@ With q(labels) at its optimum, ELBO = sum over rows of the log of r's normaliser
 
 import time
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -19,7 +20,7 @@ from ppmix.families import Family
 from ppmix.families.weights import Sticks, weight_prior
 from ppmix.inference.handwritten.ascent import CONVERGED, Run
 from ppmix.inference.handwritten.problem import Problem
-from ppmix.inference.handwritten.search import Search, by_size
+from ppmix.inference.handwritten.search import Search, by_size, distinct
 from ppmix.inference.handwritten.trace import new_trace
 from ppmix.inference.result import Finding, Result, not_converged
 from ppmix.spec import Arrays, Mixture
@@ -42,6 +43,7 @@ class BoundSearch(Search):
     """The ELBO charges for each component in use, so a solution may leave some empty."""
 
     shrinks = True
+    first_starts = 6  # enough to show a second mode of equal mass most of the time
 
     def make_rule(self, k: int) -> MeanField:
         return MeanField(self.problem.family.prior(k), weight_prior(self.problem.model))
@@ -119,9 +121,9 @@ class Modes:
         with progress.bar("finding starts", None, "pass") as tick:
             return cls(problem, BoundSearch(problem, rng, 500, 1e-7, tick).solve(None, None))
 
-    @property
+    @cached_property
     def comparable(self) -> list[Run]:
-        return [run for run in self.runs if run.value >= self.runs[0].value - COMPARABLE]
+        return distinct([run for run in self.runs if run.value >= self.runs[0].value - COMPARABLE])
 
     def stats(self, chain: int) -> Stats:
         """Chains take the comparable modes in turn, so that R-hat shows it if they do not mix."""
