@@ -4,9 +4,9 @@ from functools import cache
 
 import numpy as np
 import pytest
+from cases import dataset
 
 import ppmix
-from cases import dataset
 from ppmix.checks.agreement import judge
 
 FAITHFUL = dataset("faithful")

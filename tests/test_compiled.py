@@ -7,10 +7,10 @@ from collections import namedtuple
 
 import numba
 import numpy as np
+from cases import ROOT
 from scipy import special
 
 import ppmix.families  # noqa: F401
-from cases import ROOT
 from ppmix.compiled import lanes, scalars
 
 SCRIPT = """

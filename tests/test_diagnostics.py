@@ -5,11 +5,11 @@ from functools import cache
 import arviz as az
 import numpy as np
 import pytest
+from cases import blobs, dataset
 from scipy import stats
 from scipy.special import logsumexp
 
 import ppmix
-from cases import blobs, dataset
 from ppmix import Gamma, GaussianMixture, NormalWishart, PoissonMixture
 from ppmix.results import convergence
 

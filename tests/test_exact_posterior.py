@@ -2,12 +2,12 @@
 
 from dataclasses import replace
 
+import exact
 import numpy as np
 import pytest
 from scipy import stats
 from scipy.special import logsumexp
 
-import exact
 import ppmix
 from ppmix import Gamma, GaussianMixture, NormalWishart, PoissonMixture
 from ppmix.compiled.rows import as_rows

@@ -3,10 +3,10 @@
 import numpy as np
 import pandas as pd
 import pytest
+from cases import dataset
 from scipy import stats
 
 import ppmix
-from cases import dataset
 from ppmix import Gamma, GaussianMixture, NormalWishart, PoissonMixture
 
 BAYESIAN = ["vb", "gibbs", "collapsed"]

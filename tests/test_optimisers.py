@@ -4,6 +4,7 @@ import warnings
 
 import numpy as np
 import pytest
+from cases import blobs, dataset
 from hypothesis import given
 from hypothesis import strategies as st
 from scipy import optimize, stats
@@ -11,7 +12,6 @@ from scipy.special import logsumexp
 from sklearn import cluster, mixture
 
 import ppmix
-from cases import blobs, dataset
 from ppmix import GaussianMixture, PoissonMixture
 from ppmix.compiled.rows import as_rows
 from ppmix.families import family_of

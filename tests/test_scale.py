@@ -11,10 +11,10 @@ import dask.dataframe as dd
 import numpy as np
 import pandas as pd
 import pytest
+from cases import blobs
 from distributed import Client, LocalCluster
 
 import ppmix
-from cases import blobs
 from ppmix import GaussianMixture, PoissonMixture
 from ppmix.compiled import chunks
 

@@ -209,10 +209,10 @@ def _add_by_rows(block: Block, rows: np.ndarray, anchor: np.ndarray, sums: Stats
         kept += share[r] > NEGLIGIBLE * block.weight[r]
     scaled = spare[2]  # runs on through the rows below it
     for m in range(kept):
-        r = np.uint64(spare[0, m])
-        spare[1, m] = root = sqrt(share[r])
+        row = np.uint64(spare[0, m])
+        spare[1, m] = root = sqrt(share[row])
         for j in range(d):
-            scaled[np.uint64(m * d + j)] = root * (rows[r, j] - anchor[j])
+            scaled[np.uint64(m * d + j)] = root * (rows[row, j] - anchor[j])
     store(scaled, kept * d, splat(0.0))
     for j in range(0, d, WIDTH):
         first, second = splat(0.0), splat(0.0)

@@ -193,6 +193,10 @@ class Fit(Reported):
         chances = pd.Series(clusters.count_distribution(self), name="probability").rename_axis("components")
         return chances[chances > 0]
 
+    def memberships(self) -> np.ndarray:
+        """(N, K): the posterior probability of each fitted row's label."""
+        return clusters.memberships(self)
+
     def coclustering(self) -> np.ndarray:
         """(N, N): the probability that two rows share a component."""
         return clusters.coclustering(self)

@@ -20,7 +20,7 @@ from ppmix.compiled.chunks import row_work
 from ppmix.data import Data, as_data
 from ppmix.families import family_of
 from ppmix.families.weights import weight_prior
-from ppmix.inference.handwritten.priors import scaled_model
+from ppmix.inference.handwritten.priors import ensure_prior
 from ppmix.inference.handwritten.problem import Problem
 from ppmix.inference.handwritten.vb import Modes
 from ppmix.results.options import checked_seed
@@ -88,7 +88,7 @@ def evidence(
         raise ValueError(f"the evidence {reason}; use the ELBO of method='vb', which is a lower bound on it")
     with reports.reporting(progress):
         problem = Problem(model, data)
-        problem.model = scaled_model(problem)
+        ensure_prior(problem)
         found = _exact(problem) or _estimate(problem, float(effort), rng)
     return replace(found, value=float(found.value + problem.log_base))
 

@@ -1,8 +1,8 @@
 """Run chains of Gibbs or collapsed Gibbs: start them, record them, and go on until they are good enough."""
 
-import time
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -18,18 +18,19 @@ from ppmix.inference.handwritten.gibbs import Gibbs
 from ppmix.inference.handwritten.problem import Problem
 from ppmix.inference.handwritten.trace import Trace, new_trace, put
 from ppmix.inference.handwritten.vb import Modes
-from ppmix.inference.result import MAX_DRAW_BYTES, Result, require_room
+from ppmix.inference.result import MAX_DRAW_BYTES, Finding, Result, require_room
 
-MAX_COLLAPSED_WORK = 1e9  # of one sweep, which Ctrl-C cannot interrupt
+MAX_COLLAPSED_WORK = 1e10  # of one sweep, which Ctrl-C cannot interrupt
 COLLAPSED_COST = 12  # of a sweep, in passes
-# The budget when `draws` is left open: for one chain, whichever is reached first.
-MOST_DRAWS, MOST_WORK = 32_000, 5e10
+# When `draws` is left open, a chain's budget is whichever of these comes first. It is thinned to stay within MOST_KEPT.
+MOST_SWEEPS, MOST_BATCHES, MOST_KEPT = 256_000, 30, 4000
 
 type Enough = Callable[[Result], bool]
 
 
 @compiled
 def run_chain(sampler: Any, rows: Any, stats: Stats, rng: np.random.Generator, trace: Trace) -> Stats:
+    """Fill the trace with one sweep after another, and return the chain's new state."""
     for index in range(len(trace.counts)):
         components, log_weights, stats, trace.log_likelihood[index] = sampler.sweep(rows, stats, rng)
         trace.record(index, components, log_weights)
@@ -44,115 +45,86 @@ class Chain:
     rng: np.random.Generator
     kept: list[Trace] = field(default_factory=list)
 
+    def trace(self) -> Trace:
+        return Trace(*map(np.concatenate, zip(*self.kept, strict=True)))
+
+
+class Chains:
+    """`batch` is the number of sweeps between returns to Python."""
+
+    def __init__(self, kind: Any, problem: Problem, batch: int) -> None:
+        self.name, self.problem, self.batch = kind.__name__.lower(), problem, batch
+        self.sampler = kind(problem.family.prior(problem.model.k), weight_prior(problem.model))
+        self.like = self.sampler.prior.expected()
+        self.chains: list[Chain] = []
+
+    def run(
+        self, start: Callable[..., Chain], rng: np.random.Generator, enough: Enough, count: int, draws: int | None, tune: int | None
+    ) -> Result:  # fmt: skip
+        """Double the length of the chains until they are good enough, or to the budget."""
+        family, k = self.problem.family, self.problem.model.k
+        numbers = k * (2 + family.d + (family.d**2 if family.location == "means" else 0))
+        kept, thin = draws or (1000 if self.batch >= 100 else 250), 1
+        require_room(count * kept, numbers)
+        most_sweeps = draws or min(MOST_SWEEPS, MOST_BATCHES * self.batch)
+        most_kept = min(MOST_KEPT, MAX_DRAW_BYTES / (32 * count * numbers))
+        modes = Modes.find(self.problem, rng)
+        self.chains = [start(modes.stats(number), stream) for number, stream in enumerate(rng.spawn(count))]
+        self._extend(self.chains[0], 0, 1, False)  # compile on this thread, where Ctrl-C can reach
+        self._advance(kept // 10 if tune is None else tune, 1, keep=False)
+        self._advance(kept, thin, keep=True)
+        while True:
+            result = self._result(modes.findings())
+            if 2 * kept * thin > most_sweeps or enough(result):
+                return result
+            if 2 * kept > most_kept:
+                for chain in self.chains:
+                    chain.kept = [chain.trace().thinned(2)]
+                kept, thin = kept // 2, 2 * thin
+            self._advance(kept, thin, keep=True)
+            kept *= 2
+
+    def _extend(self, chain: Chain, draws: int, thin: int, keep: bool) -> None:
+        trace = new_trace(draws * thin, self.like)
+        chain.stats = run_chain(self.sampler, chain.rows, chain.stats, chain.rng, trace)
+        if keep:
+            chain.kept.append(trace.thinned(thin))
+
+    def _advance(self, draws: int, thin: int, keep: bool) -> None:
+        # Rows in several chunks have the threads already.
+        threads = self.problem.threads if isinstance(self.chains[0].rows, Rows) else Threads(1)
+        label, step = self.name + " (tuning)" * (not keep), max(self.batch // thin, 1)
+        with progress.bar(label, len(self.chains) * draws, "draw") as tick:
+            for done in range(0, draws, step):
+                size = min(step, draws - done)
+                for _ in threads.map(partial(self._extend, draws=size, thin=thin, keep=keep), self.chains):
+                    tick(size)
+
+    def _result(self, findings: list[Finding]) -> Result:
+        whole = Trace(*map(np.array, zip(*(chain.trace() for chain in self.chains), strict=True)))
+        stats = {"total_log_likelihood": whole.log_likelihood + self.problem.log_base, "counts": whole.counts}
+        return Result(draws=whole.named(self.problem.family), sample_stats=stats, findings=findings)
+
 
 def gibbs(
-    problem: Problem,
-    rng: np.random.Generator,
-    enough: Enough,
-    *,
-    chains: int = 4,
-    draws: int | None = None,
-    tune: int | None = None,
-) -> Result:
+    problem: Problem, rng: np.random.Generator, enough: Enough, *,
+    chains: int = 4, draws: int | None = None, tune: int | None = None,
+) -> Result:  # fmt: skip
     problem.data.require_whole_weights("gibbs")
-
-    def start(stats: Stats, stream: np.random.Generator) -> Chain:
-        return Chain(problem.rows, stats, stream)
-
-    return _sample(
-        "gibbs",
-        Gibbs,
-        problem,
-        problem.passes_per_batch(problem.rows),
-        start,
-        rng,
-        enough,
-        chains,
-        draws,
-        tune,
-    )
+    runner = Chains(Gibbs, problem, problem.passes_per_batch(problem.rows))
+    return runner.run(partial(Chain, problem.rows), rng, enough, chains, draws, tune)
 
 
 def collapsed(
-    problem: Problem,
-    rng: np.random.Generator,
-    enough: Enough,
-    *,
-    chains: int = 4,
-    draws: int | None = None,
-    tune: int | None = None,
-) -> Result:
-    work = COLLAPSED_COST * problem.work
-    data, family, k = (
-        problem.data.repeated("collapsed", int(10 * MAX_COLLAPSED_WORK / work)),
-        problem.family,
-        problem.model.k,
-    )
+    problem: Problem, rng: np.random.Generator, enough: Enough, *,
+    chains: int = 4, draws: int | None = None, tune: int | None = None,
+) -> Result:  # fmt: skip
+    data = problem.data.repeated("collapsed", int(MAX_COLLAPSED_WORK / (COLLAPSED_COST * problem.work)))
+    runner = Chains(Collapsed, problem, max(problem.passes_per_batch(as_rows(data.x)) // COLLAPSED_COST, 1))
 
     def start(stats: Stats, stream: np.random.Generator) -> Chain:
         rows = as_rows(data.x, None, data.exposure, np.empty(data.n, np.int64))
-        components, weights = family.prior(k).update(stats), weight_prior(problem.model).update(stats)
+        components, weights = (prior.update(stats) for prior in runner.sampler)
         return Chain(rows, rows.gather(components.expected(), weights.expected(), stream)[0], stream)
 
-    batch = max(1, int(MAX_COLLAPSED_WORK / (data.n * work + 2 * k * family.cross**3 + 5000 * k)))
-    return _sample("collapsed", Collapsed, problem, batch, start, rng, enough, chains, draws, tune)
-
-
-def _sample(
-    name: str,
-    kind: Any,
-    problem: Problem,
-    batch: int,
-    start: Callable[[Stats, np.random.Generator], Chain],
-    rng: np.random.Generator,
-    enough: Enough,
-    count: int,
-    draws: int | None,
-    tune: int | None,
-) -> Result:
-    """`batch` is the number of sweeps in about a tenth of a second's work."""
-    family, k = problem.family, problem.model.k
-    numbers = k * (2 + family.d + (family.d**2 if family.location == "means" else 0))
-    wanted = draws or (1000 if batch >= 100 else 250)
-    require_room(count * wanted, numbers)
-    most = draws or min(MOST_DRAWS, MOST_WORK / 1e9 * batch, MAX_DRAW_BYTES / (32 * count * numbers))
-    began, modes = time.perf_counter(), Modes.find(problem, rng)
-    sampler = kind(family.prior(k), weight_prior(problem.model))
-    chains = [start(modes.stats(number), stream) for number, stream in enumerate(rng.spawn(count))]
-    like = sampler.prior.expected()
-    threads = problem.threads if isinstance(chains[0].rows, Rows) else Threads(1)  # else the chunks have them
-
-    run_chain(
-        sampler, chains[0].rows, chains[0].stats, rng, new_trace(0, like)
-    )  # compile where Ctrl-C can reach
-
-    def advance(sweeps: int, keep: bool) -> None:
-        with progress.bar(name if keep else f"{name} (tuning)", count * sweeps, "sweep") as tick:
-            for done in range(0, sweeps, batch):
-                size = min(batch, sweeps - done)
-
-                def run(chain: Chain, size: int = size) -> None:
-                    trace = new_trace(size, like)
-                    chain.stats = run_chain(sampler, chain.rows, chain.stats, chain.rng, trace)
-                    chain.kept += [trace] * keep
-
-                for _ in threads.map(run, chains):
-                    tick(size)
-
-    advance(wanted // 10 if tune is None else tune, keep=False)
-    have = 0
-    while True:
-        advance(wanted - have, keep=True)
-        result = _collect(problem, chains)
-        result.findings = modes.findings()
-        result.history_seconds = np.linspace(0, time.perf_counter() - began, wanted + 1)[1:]
-        if 2 * wanted > most or enough(result):
-            return result
-        have, wanted = wanted, 2 * wanted
-
-
-def _collect(problem: Problem, chains: list[Chain]) -> Result:
-    pieces = zip(*(trace for chain in chains for trace in chain.kept), strict=True)
-    whole = Trace(*(np.concatenate(piece).reshape(len(chains), -1, *piece[0].shape[1:]) for piece in pieces))
-    sample_stats = {"total_log_likelihood": whole.log_likelihood + problem.log_base, "counts": whole.counts}
-    return Result(draws=whole.named(problem.family), sample_stats=sample_stats)
+    return runner.run(start, rng, enough, chains, draws, tune)

@@ -61,7 +61,7 @@ class Proposals:
         return _cushioned(rows, labels, k, self.family.cross, self.family.cushion)
 
     def fresh(self, number: int) -> Stats:
-        """Kinds of start take turns: K-means standardised, K-means whitened, random seeds, random labels."""
+        """Kinds take turns: K-means on (S)tandardised or (W)hitened rows, (R)andom seeds, random (L)abels."""
         k, kind = self.problem.model.k, "SWSWRLWR"[number % 8]
         if kind == "L":
             return self._stats(self.rows, self.rng.integers(k, size=len(self.rows.x)), k)

@@ -10,6 +10,7 @@ A large data set is searched on a sample, and the winner is finished on all the 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
 from functools import cache
+from itertools import cycle, islice
 from typing import Any
 
 import numpy as np
@@ -78,6 +79,9 @@ class Search(ABC):
         start = self.arrange(stats)
         return Run(start, start)
 
+    def _starts(self, kinds: range, count: int) -> Iterator[Run]:
+        return (self._begin(self.propose.fresh(kind)) for kind in islice(cycle(kinds), count))
+
     def _climb(self, run: Run, passes: int, tol: float = ROUGHLY, leaps: bool = True) -> Run:
         """Go on for `passes` more, or until within `tol` nats of the top. A run that shrinks sheds what collapses."""
         batch = self.problem.passes_per_batch(self.rows)
@@ -107,12 +111,11 @@ class Search(ABC):
 
     def _explore(self, n_init: int | None) -> list[Run]:
         count = 1 if self.k == 1 else n_init or self.first_starts
-        runs = _ranked([self._settle(self._begin(self.propose.fresh(number))) for number in range(count)])
+        runs = _ranked([self._settle(run) for run in self._starts(range(8 if n_init else 2), count)])
         if n_init or self.k == 1 or runs[-1].value > runs[0].value - SAME_HEIGHT:
             return runs
         if len(self._occupied(runs[0]).n) == self.k or not self.shrinks:
-            numbers = range(self.first_starts, self.first_starts + MORE_STARTS)
-            glanced = _ranked([self._climb(self._begin(self.propose.fresh(n)), GLANCE) for n in numbers])
+            glanced = _ranked([self._climb(run, GLANCE) for run in self._starts(range(2, 8), MORE_STARTS)])
             runs = _ranked(runs + [self._settle(run) for run in glanced[:FINALISTS]])
         return _ranked([self._relocate(runs[0]), *runs])
 

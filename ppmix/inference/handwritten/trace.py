@@ -22,6 +22,9 @@ class Trace(NamedTuple):
         put(self.first, index, components[0])
         put(self.second, index, components[1])
 
+    def thinned(self, step: int) -> "Trace":
+        return Trace(*(np.ascontiguousarray(values[step - 1 :: step]) for values in self))
+
     def named(self, family: Family) -> Arrays:
         return {"weights": np.exp(self.log_weights), **family.named(self.first, self.second)}
 

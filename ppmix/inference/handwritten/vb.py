@@ -43,7 +43,6 @@ class BoundSearch(Search):
     """The ELBO charges for each component in use, so a solution may leave some empty."""
 
     shrinks = True
-    first_starts = 6  # enough to show a second mode of equal mass most of the time
 
     def make_rule(self, k: int) -> MeanField:
         return MeanField(self.problem.family.prior(k), weight_prior(self.problem.model))
@@ -68,7 +67,7 @@ def vb(
     with progress.bar("vb", None, "pass") as tick:
         runs = BoundSearch(problem, rng, max_iter, tol, tick).solve(n_init, init)
     best, history = runs[0], np.array(runs[0].history) + problem.log_base
-    findings = Modes(problem, runs).findings() + (
+    findings = Modes(problem, distinct(runs)).findings() + (
         [] if best.outcome == CONVERGED else [not_converged(max_iter)]
     )
     return Result(
@@ -119,11 +118,15 @@ class Modes:
     @classmethod
     def find(cls, problem: Problem, rng: np.random.Generator) -> "Modes":
         with progress.bar("finding starts", None, "pass") as tick:
-            return cls(problem, BoundSearch(problem, rng, 500, 1e-7, tick).solve(None, None))
+            search = BoundSearch(problem, rng, 500, 1e-7, tick)
+            search.first_starts = (
+                8  # all miss a second mode that is as easy to find about once in a hundred times
+            )
+            return cls(problem, distinct(search.solve(None, None)))
 
     @cached_property
     def comparable(self) -> list[Run]:
-        return distinct([run for run in self.runs if run.value >= self.runs[0].value - COMPARABLE])
+        return [run for run in self.runs if run.value >= self.runs[0].value - COMPARABLE]
 
     def stats(self, chain: int) -> Stats:
         """Chains take the comparable modes in turn, so that R-hat shows it if they do not mix."""
