@@ -110,6 +110,17 @@ def test_the_recipe_holds_weights_exposure_and_the_start(tmp_path):
     assert "NOT converged" in page.parts["p"][0] and "ppmix-verdict ppmix-bad" in page.html
 
 
+def test_a_fit_saved_without_its_rows_has_a_report(fit, tmp_path):
+    fit.save(tmp_path / "fit.nc", rows=False)
+    page = report(ppmix.load(tmp_path / "fit.nc"), tmp_path)
+    assert page.parts["p"][0] == fit.headline and len(page.pictures) == 1
+
+
+def test_columns_that_were_left_out_are_named():
+    fit = ppmix.fit(PoissonMixture(2), dataset("insect_sprays"), "em", seed=0)
+    assert re.search("Left out .*spray", Read(fit._repr_html_()).text)
+
+
 def test_a_report_leaves_no_figure_and_no_setting(fit, tmp_path):
     plt.close("all")
     with matplotlib.rc_context({"text.color": "#fefefe"}):

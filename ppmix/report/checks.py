@@ -5,7 +5,7 @@ from functools import partial
 from typing import TYPE_CHECKING, Any
 
 from ppmix.report import recipe
-from ppmix.report.fits import remark
+from ppmix.report.fits import left_out, remark
 from ppmix.report.page import Page, Picture, Remark, Table, Tone
 from ppmix.report.tables import table_of
 from ppmix.spec import GaussianMixture, PoissonMixture
@@ -73,7 +73,7 @@ def comparison_page(comparison: "Comparison") -> Page:
         Remark(VERDICTS[v.word], f"{name}: {v.word}.", v.reason) for name, v in comparison.judged.items()
     ]
     remarks += [Remark("plain", "Approximations:", comparison.advice)] * bool(comparison.advice)
-    remarks += _shared_findings(comparison)
+    remarks += _shared_findings(comparison) + left_out(reference.data)
     tones = {each.tone for each in remarks}
     against = f"Errors are in posterior sds of {comparison.reference}, and sd ratios are against it."
     return Page(
@@ -136,7 +136,7 @@ def selection_page(selection: "Selection") -> Page:
         f"{selection.model.family.capitalize()} mixture: how many components?",
         "good" if selection.decided else "doubt",
         selection.headline,
-        [Remark("plain", "", note) for note in selection.notes],
+        [Remark("plain", "", note) for note in selection.notes] + left_out(selection.data),
         [
             Picture("The criteria", selection.plot),
             Picture("The data and the recommended fit", lambda: selection.fit.plot()),

@@ -3,6 +3,8 @@
 from functools import partial
 from typing import TYPE_CHECKING
 
+from ppmix.data import Data
+from ppmix.data.frames import column_notes
 from ppmix.inference.result import Finding
 from ppmix.report import recipe
 from ppmix.report.page import Page, Picture, Remark, Table, Tone
@@ -19,6 +21,10 @@ def remark(finding: Finding, who: str = "") -> Remark:
     return Remark(
         TONES[finding.severity], finding.severity.capitalize() + f" ({who})" * bool(who) + ":", str(finding)
     )
+
+
+def left_out(data: Data) -> list[Remark]:
+    return [Remark("plain", "", note) for note in column_notes(data.names, data.left_out)]
 
 
 def _tone(diagnostics: "Diagnostics") -> Tone:
@@ -46,7 +52,8 @@ def diagnostics_page(diagnostics: "Diagnostics") -> Page:
 
 
 def _pictures(fit: "Fit") -> list[Picture]:
-    pictures = [Picture("The data and the fit", fit.plot)]
+    has_rows = "x" in vars(fit.data)  # a fit may have been saved without them
+    pictures = [Picture("The data and the fit", fit.plot)] * has_rows
     if fit.kind == "sampler":
         pictures.append(Picture("The chains", partial(fit.plot, "trace")))
     elif len(fit.history) > 1:
@@ -83,7 +90,7 @@ def fit_page(fit: "Fit") -> Page:
         f"{fit.model.family.capitalize()} mixture by {fit.method}",
         _tone(diagnostics),
         fit.headline,
-        [remark(finding) for finding in diagnostics],
+        [*map(remark, diagnostics), *left_out(fit.data)],
         _pictures(fit),
         [table_of("Parameters", summary, caption), *_mixing(diagnostics, folded=True)],
         partial(_facts, fit),

@@ -43,14 +43,10 @@ def call_code(function: str, model: Mixture, data: Data, options: dict[str, Any]
 
 
 def data_facts(data: Data) -> dict[str, str]:
-    weights = "" if data.weight is None else f", of total weight {data.total:,.10g}"
+    weights = "" if data.total == data.n else f", of total weight {data.total:,.10g}"
     exposures = "" if data.exposure is None else ", with exposures"
-    facts = {
-        "rows": f"{data.n:,}{weights}{exposures}",
-        "columns": ", ".join(data.names) if data.names else f"{data.d}, unnamed",
-        "left out": ", ".join(f"{name} ({why})" for name, why in data.left_out.items()),
-    }
-    return {name: fact for name, fact in facts.items() if fact}
+    columns = ", ".join(data.names) if data.names else f"{data.d}, unnamed"
+    return {"rows": f"{data.n:,}{weights}{exposures}", "columns": columns}
 
 
 def run_facts(seed: int) -> dict[str, str]:
