@@ -154,3 +154,11 @@ def test_version_1_draws_with_exposure():
     np.testing.assert_allclose(fit.score_samples(np.arange(30), exposure=2), np.log(density))
     np.testing.assert_array_equal(fit.data.weight, BESIDE["sample_weight"])
     assert not fit.converged and "low_ess" in fit.diagnostics.codes
+
+
+def test_version_1_draws_from_nuts_can_be_saved_again(tmp_path):
+    fit = ppmix.load(VERSION_1 / "v1_nuts.nc")
+    np.testing.assert_allclose(fit.params["rates"], [3.4848, 15.8062], atol=0.4)
+    fit.save(tmp_path / "again.nc")
+    assert_same(ppmix.load(tmp_path / "again.nc"), fit, COUNTS)
+    assert az.from_netcdf(tmp_path / "again.nc").sample_stats["diverging"].dtype == bool

@@ -1,5 +1,7 @@
 """The `ppmix` command. Its exit status is 0 if all is well, 1 if a check failed, and 2 for bad input."""
 
+import atexit
+import gc
 import io
 import os
 import sys
@@ -65,6 +67,9 @@ def _prepare_process() -> None:
             os._exit(INTERRUPTED)
         sys.__unraisablehook__(lost)
 
+    # Most of a short run is imports, whose objects the collector would visit again and again, and once more at exit.
+    gc.set_threshold(200_000)
+    atexit.register(gc.freeze)
     sys.unraisablehook = leave_if_interrupted
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
