@@ -59,7 +59,8 @@ class Chains:
         self.chains: list[Chain] = []
 
     def run(
-        self, start: Callable[..., Chain], rng: np.random.Generator, enough: Enough, count: int, draws: int | None, tune: int | None
+        self, start: Callable[..., Chain], rng: np.random.Generator, enough: Enough,
+        count: int, draws: int | None, tune: int | None
     ) -> Result:  # fmt: skip
         """Double the length of the chains until they are good enough, or to the budget."""
         family, k = self.problem.family, self.problem.model.k

@@ -60,7 +60,7 @@ class Problem:
 
     @property
     def sample_size(self) -> int:
-        return max(1500, self.model.k * max(100, 6 * self.family.cross))
+        return max(1500, self.model.k * max(100, 12 * self.family.cross))
 
     @property
     def is_sampled(self) -> bool:

@@ -1,6 +1,6 @@
 """Find the best optimum of EM's or VB's objective, spending effort only while the answer is in doubt.
 
-1. Climb from a few starts of different kinds. If they end at the same height, stop.
+1. Climb from a few starts of different kinds. If enough of them end at the best height, stop.
 2. Otherwise give many more starts a few passes each, and finish the most promising.
 3. Then move one component at a time (merge or delete one, split another) while that helps.
 
@@ -22,7 +22,7 @@ from ppmix.inference.handwritten.proposals import Proposals, cheapest_merges, wi
 from ppmix.spec import Arrays
 
 MORE_STARTS, FINALISTS = 28, 4
-MOST_RESTARTS = 5
+MOST_RESTARTS, FEW_ROWS = 5, 1000
 GLANCE, LOOK = 10, 60  # passes spent on a doubtful start, and on a promising one
 SAME_HEIGHT, ROUGHLY = 0.05, 0.01  # nats
 
@@ -110,18 +110,29 @@ class Search(ABC):
         return run
 
     def _explore(self, n_init: int | None) -> list[Run]:
-        count = 1 if self.k == 1 else n_init or self.first_starts
-        runs = _ranked([self._settle(run) for run in self._starts(range(8 if n_init else 2), count)])
-        if n_init or self.k == 1 or runs[-1].value > runs[0].value - SAME_HEIGHT:
-            return runs
-        if len(self._occupied(runs[0]).n) == self.k or not self.shrinks:
-            glanced = _ranked([self._climb(run, GLANCE) for run in self._starts(range(2, 8), MORE_STARTS)])
-            runs = _ranked(runs + [self._settle(run) for run in glanced[:FINALISTS]])
+        if n_init or self.k == 1:
+            return _ranked([self._settle(run) for run in self._starts(range(8), n_init or 1)])
+        # A few rows have many chance optima and cost little, so every start must agree. With more, three will do.
+        few, runs = len(self.rows.x) < FEW_ROWS, []
+        margin = 10 * SAME_HEIGHT if self.problem.is_sampled else SAME_HEIGHT
+        for run in self._starts(range(2), self.first_starts + (0 if few else 4)):
+            runs = _ranked([*runs, self._settle(run, None if few or not runs else runs[0])])
+            votes = sum(each.value > runs[0].value - margin for each in runs)
+            if votes == self.first_starts or (not few and votes >= 3 and len(runs) >= self.first_starts - 1):
+                return runs
+        if (few or votes == 1) and (len(self._occupied(runs[0]).n) == self.k or not self.shrinks):
+            starts = self._starts(range(2, 8), MORE_STARTS if few else MORE_STARTS // 3)
+            glanced = _ranked([self._climb(run, GLANCE) for run in starts])
+            runs = _ranked(
+                runs + [self._settle(run, None if few else runs[0]) for run in glanced[:FINALISTS]]
+            )
         return _ranked([self._relocate(runs[0]), *runs])
 
-    def _settle(self, run: Run) -> Run:
+    def _settle(self, run: Run, rival: Run | None = None) -> Run:
+        """Take a start as far as it will go, unless it falls hopelessly behind a rival."""
         if not self.shrinks:
-            return self._climb(run, LOOK)
+            hopeless = rival is not None and not _may_reach(self._climb(run, GLANCE), rival.value)
+            return run if hopeless else self._climb(run, LOOK)
         self._climb(run, GLANCE)
         for start, settled in self._settled if run.outcome == CONVERGED else ():
             if _same(run, start):
@@ -141,10 +152,8 @@ class Search(ABC):
         if stats is None:
             return None
         run = self._climb(self._begin(stats), passes)
-        if run.outcome == UNFINISHED and len(run.history) > 3:
-            pace = (run.history[-1] - run.history[-4]) / 3
-            if run.value <= best.value + SAME_HEIGHT < run.value + 30 * pace:
-                self._climb(run, LOOK)
+        if run.value <= best.value + SAME_HEIGHT and _may_reach(run, best.value + SAME_HEIGHT):
+            self._climb(run, LOOK)
         return run if run.value > best.value + SAME_HEIGHT else None
 
     def _reductions(self, stats: Stats, count: int) -> Iterator[Stats]:
@@ -227,6 +236,12 @@ class Search(ABC):
         if self.shrinks and len(self._occupied(runs[0]).n) < self.k:
             runs[0] = self._enlarge(self._climb(runs[0], LOOK))
         return runs
+
+
+def _may_reach(run: Run, height: float) -> bool:
+    """Whether thirty more passes at its recent pace would take a run there."""
+    recent = run.history[-4:] if run.outcome == UNFINISHED else []
+    return run.value + (10 * (recent[-1] - recent[0]) if len(recent) == 4 else 0) > height
 
 
 def by_size(stats: Stats) -> Stats:
