@@ -50,6 +50,7 @@ def main():
         fits = steps(method, shown[-1])
         curve.plot(range(1, len(fits) + 1), [fit.objective for fit in fits], "k.-")
         curve.set(title=f"{method}: {objective}", xlabel="step")
+        curve.locator_params(axis="x", integer=True)
         show(axes[0], f"{method}: the start", START, "grey", method == "em")
         for step, ax in zip(shown, axes[1:], strict=True):
             fit = fits[step - 1]

@@ -155,6 +155,23 @@ def test_many_rows_are_sampled(weighted):
     assert (points[:, 0] > 4.5).mean() == pytest.approx(0.75 if weighted else 0.5, abs=4 * 0.5 / 5000**0.5)
 
 
+def test_rows_on_disk_or_in_dask_give_the_same_picture(tmp_path):
+    import dask.array
+
+    x = np.random.default_rng(0).normal(size=(8000, 2)) + np.repeat([[0], [9]], 4000, axis=0)
+    np.save(tmp_path / "x.npy", x)
+    points = [
+        ppmix.fit(GaussianMixture(2), rows, "em", seed=0).plot().axes[0].collections[0].get_offsets()
+        for rows in (
+            x,
+            np.load(tmp_path / "x.npy", mmap_mode="r"),
+            dask.array.from_array(x, chunks=(3000, 2)),
+        )
+    ]
+    np.testing.assert_array_equal(points[1], points[0])
+    np.testing.assert_array_equal(points[2], points[0])
+
+
 @pytest.mark.parametrize(
     ("model", "x", "method"),
     [
