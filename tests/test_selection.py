@@ -17,6 +17,7 @@ from scipy.stats import multivariate_normal
 import ppmix
 from ppmix.checks.criteria import Criteria
 from ppmix.checks.selection import Selection
+from ppmix.data import as_data
 
 GAUSSIAN, POISSON = ppmix.GaussianMixture(1), ppmix.PoissonMixture(1)
 RNG = np.random.default_rng(0)
@@ -112,6 +113,11 @@ def test_k_past_the_distinct_rows():
     assert "At k=4, k=5 the likelihood has no maximum" in str(selection)
 
 
+def test_one_row_decides_nothing():
+    selection = ppmix.select(GAUSSIAN, [1.0], range(1, 4), seed=0)
+    assert (selection.k, selection.decided) == (1, False)
+
+
 def test_a_collapse_gives_no_bic():
     selection = ppmix.select(GAUSSIAN, [1.0, 2.0] * 15, [1, 2], evidence=False, seed=0)
     assert selection.table["bic"].isna().tolist() == [False, True]
@@ -145,7 +151,7 @@ def test_the_rule(evidences, bics, k, doubt):
         Criteria(replace(GAUSSIAN, k=each), each, value - 2, bic, bic, value, 0.01)
         for each, value, bic in zip(count(1), evidences, bics)
     ]
-    selection = Selection(candidates, None, "vb", 0)
+    selection = Selection(candidates, as_data(GAUSSIAN, BLOBS), "vb", 0)
     assert (selection.k, selection.decided) == (k, doubt is None)
     assert (doubt or "The data decide") in selection.headline
 

@@ -51,7 +51,7 @@ class Criteria:
         """The evidence, and where that is missing or too noisy the best lower bound on it."""
         if self.usable:
             return self.evidence
-        return float(np.fmax(self.elbo, self.evidence - np.fmin(3 * self.evidence_error, SLACK)))
+        return float(np.fmax(self.elbo, self.evidence - np.fmin(self.evidence_error, SLACK)))
 
     @property
     def most(self) -> float:
@@ -75,7 +75,7 @@ def measure(job: Job) -> Criteria:
         "max_iter": int(np.clip(CLIMB_WORK / work, LEAST_PASSES, MOST_PASSES)),
         "seed": job.seed,
     }
-    options["tol"] = 1e-9 if work * MOST_PASSES < CLIMB_WORK / 10 else 2e-7
+    options["tol"] = 1e-9 if work * MOST_PASSES < CLIMB_WORK / 10 else min(2e-6, 1 / data.total)
     with reporting(False):
         vb: Any = fit(model, data, "vb", **options)
         elbo = vb.objective + log_mirrors(weight_prior(model), vb.result.stats.n)

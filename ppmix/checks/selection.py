@@ -3,7 +3,7 @@
 The rule: take the simplest candidate whose log evidence is within 1 nat, and Monte Carlo error, of the highest.
 Spare components can be empty, so the evidence falls only slowly above the true K; its peak alone would be a coin toss.
 The data *decide* if every simpler candidate is at least 3 nats (odds of 20) lower, no other is higher, BIC agrees, and
-the K on either side were tried.
+the K on either side were tried, with rows enough to fit the larger.
 """
 
 from collections.abc import Iterable, Sequence
@@ -36,7 +36,7 @@ if TYPE_CHECKING:
 
 CLOSE, DECISIVE = 1.0, 3.0  # nats
 QUICK_PASS_WORK, QUICK_EFFORT = 2e6, 0.1
-MAX_CANDIDATES = 200
+MAX_CANDIDATES, ROWS_A_PARAMETER = 200, 3
 FIGURES = ("occupied", "bic", "icl", "elbo", "evidence", "evidence_error", "loo", "loo_error")
 
 
@@ -89,6 +89,10 @@ class Selection(Reported):
         by_bic = min(self.candidates, key=lambda each: np.nan_to_num(each.bic, nan=np.inf))
         if by_bic.bic < self.chosen.bic - 1e-3:
             doubts.append(f"BIC, which uses no prior, prefers {self.name(by_bic)}.")
+        if self.data.total < ROWS_A_PARAMETER * (
+            _size(replace(self.model, k=self.k + 1), self.data.d) + self.k
+        ):
+            doubts.append("The rows are too few to show another component.")
         if len(tried) > 1 and self.k == tried[-1]:
             doubts.append("It is the largest k that was tried, so try larger ones.")
         elif len(tried) > 1 and self.k + 1 not in tried:

@@ -90,13 +90,14 @@ class _Sweeper:
 
 
 def _starts(modes: Modes, rng: np.random.Generator) -> list[Stats]:
-    """VB's modes, and plain starts too: VB empties a spare component where the posterior may share a cluster."""
-    propose, runs = (
-        Proposals(modes.problem, rng),
-        [run for run in modes.runs if run.value > modes.runs[0].value - 10],
-    )
-    found = [runs[number].gathered for number in np.maximum(np.arange(-1, CHAINS - 3), 0) % len(runs)]
-    return found + [propose.fresh(number) for number in range(2)]
+    """VB's modes, and plain starts too: VB empties a spare component where the posterior may share a cluster.
+
+    A plain start fills every component, and many of them on a few clusters could not be matched.
+    """
+    runs, model = [run for run in modes.runs if run.value > modes.runs[0].value - 10], modes.problem.model
+    plain, propose = 2 * (model.weights == "dirichlet" or model.k <= 8), Proposals(modes.problem, rng)
+    found = [runs[max(number - 1, 0) % len(runs)].gathered for number in range(CHAINS - plain)]
+    return found + [propose.fresh(number) for number in range(plain)]
 
 
 def solve(drawn: np.ndarray, proposed: np.ndarray) -> tuple[float, float]:

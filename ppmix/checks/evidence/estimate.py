@@ -142,10 +142,11 @@ def _by_particles(problem: Problem, effort: float, rng: np.random.Generator) -> 
     data = data.repeated("evidence", int(data.total))
     with reports.bar("evidence (particles)", data.n, "row") as tick:
         logs = sequential_runs(problem.family, weight_prior(model), data, RUNS, size, rng, tick)
-    # The estimates are near log-normal, so their own spread understates that of their mean's rare large terms.
+    # A few runs seldom include the rare large terms of their mean. So the error is that of log-normal estimates
+    # with twice the variance seen: the variance seen alone gives errors that are too small.
     shares, spread = np.exp(logs - logs.max()), min(logs.var(ddof=1), 20.0)
-    error = sqrt(max(shares.var(ddof=1) / shares.mean() ** 2, np.expm1(spread)) / RUNS)
-    error = error if spread < 4 else np.inf
+    error = sqrt(max(shares.var(ddof=1) / shares.mean() ** 2, np.expm1(2 * spread)) / RUNS)
+    error = error if spread < 2.5 else np.inf
     return Evidence(logs.max() + np.log(shares.mean()), error, "sequential Monte Carlo", model)
 
 
@@ -178,10 +179,10 @@ def _estimate(problem: Problem, effort: float, rng: np.random.Generator) -> Evid
 
 
 def reconciled(estimates: list[Evidence | None], floor: Evidence) -> Evidence:
-    """The most precise estimate that neither the floor nor another estimate shows to be too low."""
+    """The most precise estimate that nothing else shows to be too low; or if none is usable, the highest."""
     found = [each for each in estimates if each is not None and np.isfinite(each.value)]
     # An estimate of unknown error is still unlikely to be e^3 times too high.
     least = max([floor.value] + [each.value - min(3 * each.error, 3.0) for each in found])
     standing = [each for each in found if each.value + min(3 * each.error, 3.0) >= least - 1e-6]
-    best = min(standing, key=lambda each: (each.error, -each.value), default=floor)
+    best = min(standing, key=lambda each: (each.error if each.usable else np.inf, -each.value), default=floor)
     return replace(best, value=max(best.value, floor.value))

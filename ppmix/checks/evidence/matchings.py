@@ -19,7 +19,7 @@ from ppmix.spec import Arrays
 
 MAX_COMPONENTS = 62  # a set of components is the bits of one integer
 MOST_SETS, SLOTS = 1000, 4096
-NEGLIGIBLE = 1e-6
+NEGLIGIBLE = 1e-4  # of the largest term
 
 
 @compiled
