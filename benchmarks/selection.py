@@ -3,7 +3,8 @@
     python benchmarks/selection.py [--sets 128] [--seed 0] [--misses]
 
 K runs from 1 to 8 in both families, with unequal weights and some overlap. scikit-learn has no Poisson mixture, so it
-gets counts as 2 sqrt(x + 3/8), which is near Gaussian. A fit's K is its number of components with 1% of the weight.
+gets counts as 2 sqrt(x + uniform noise), which is near Gaussian and has no ties for a component to collapse on.
+A fit's K is its number of components with 1% of the weight.
 """
 
 import argparse
@@ -64,7 +65,7 @@ def selecting(**options):
 
 
 def as_gaussian(model, x):
-    return 2 * np.sqrt(x + 3 / 8) if model.family == "poisson" else x
+    return 2 * np.sqrt(x + np.random.default_rng(1).random(x.shape)) if model.family == "poisson" else x
 
 
 def bic_sweep(model, x):
