@@ -225,7 +225,8 @@ def select(
         require_room(4000, int(data.total))
     method = ("vb" if slow else "gibbs") if method is None else method
     checked_options(method, method_named(method), options, model, data)
-    effort = (0.0 if slow else QUICK_EFFORT) if evidence is None else float(evidence)
+    quick = QUICK_EFFORT if data.total <= 500 else QUICK_EFFORT / 2  # with more rows, fewer choices are close
+    effort = (0.0 if slow else quick) if evidence is None else float(evidence)
     with reports.reporting(progress):
         shared = sorted((with_prior(each, data) for each in largest), key=lambda each: _size(each, data.d))
         jobs = [Job(replace(each, k=count), data, seed, effort, loo) for count in counts for each in shared]
