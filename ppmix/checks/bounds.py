@@ -102,10 +102,10 @@ class Race:
 
 
 def bound_curves(fits: dict[str, Fit], reference: Fit) -> dict[str, Curve]:
-    """ADVI's curves are those of its fits: running estimates, each over a hundred steps, with compilation apart."""
+    """ADVI's curves are those of its fits: running estimates over a hundred steps each, and last its final q's."""
     race = Race(reference)
     recorded = {
-        name: Curve(fit.result.history_seconds, fit.history)
+        name: Curve(fit.result.history_seconds, np.append(fit.history[:-1], fit.objective or np.nan))
         for name, fit in fits.items()
         if fit.kind == "approximation" and fit.result.stats is None
     }
