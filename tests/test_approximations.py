@@ -38,7 +38,7 @@ def close_figures():
 @pytest.mark.parametrize("shape", [0.2, 0.9])
 def test_pareto_k_of_a_known_tail(shape):
     """From a tail of M = 3 sqrt(S) ratios, the error of k is (1 + k) / sqrt(M)."""
-    ratios = stats.genpareto(shape).rvs(100_000, random_state=0)
+    ratios = stats.pareto(1 / shape).rvs(100_000, random_state=0)
     assert pareto_k(np.log(ratios) - 1e4) == pytest.approx(shape, abs=3 * (1 + shape) / 949**0.5)
 
 
