@@ -214,3 +214,13 @@ def test_a_small_far_cluster_in_many_rows_is_found(method):
     assert ppmix.fit(GaussianMixture(3), x, method, seed=0).params["weights"][2] == pytest.approx(
         30 / len(x), rel=0.05
     )
+
+
+@pytest.mark.parametrize("n", [200, 6000])
+def test_the_default_prior_does_not_depend_on_the_order_of_rows(n):
+    x = blobs(n, 2, 3, spread=2.0)[0]
+    given, ordered = (
+        ppmix.fit(GaussianMixture(3), rows, "vb", seed=0).model.prior for rows in (x, x[x[:, 0].argsort()])
+    )
+    for name, value in given.as_dict().items():
+        np.testing.assert_allclose(getattr(ordered, name), value, rtol=1e-8)

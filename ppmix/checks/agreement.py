@@ -78,6 +78,11 @@ def judge(fit: Fit, reference: Fit, samplers: int) -> Verdict:
     )
     if not (usable and their_usable):
         return Verdict("inconclusive", doubt)
+    if [fit.method, reference.method].count("collapsed") == 1 and "truncation" in reference.diagnostics.codes:
+        reason = (
+            "The truncation binds, so the Chinese restaurant and the sticks are different models. Raise k."
+        )
+        return Verdict("inconclusive", reason)
     theirs = quantities(reference, reference)
     theirs = {
         name: values for name, values in theirs.items() if np.ptp(values) > 1e-12 * np.abs(values).max()

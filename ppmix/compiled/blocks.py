@@ -109,8 +109,11 @@ def score_linear(block: Block, size: int, k: int, slope: np.ndarray, cost: float
 
 
 @loop
-def normalise(block: Block, size: int) -> float:
-    """Turn scores into weight * responsibility, keep each row's log density, and return their weighted sum."""
+def normalise(block: Block, size: int, each: bool) -> float:
+    """Turn scores into weight * responsibility, and return the rows' weighted total log density.
+
+    With `each`, every row's own goes to `density`. Without, weights must be 0 or 1, and one log serves many rows.
+    """
     scores, log_density = block.scores, splat(0.0)
     for r in range(0, size, WIDTH):
         top = load(scores, (0, r))
@@ -123,24 +126,32 @@ def normalise(block: Block, size: int) -> float:
             mass += term
         store(block.density, r, top)
         store(block.spare, (0, r), mass)
+    product = splat(1.0)
     for r in range(0, size, WIDTH):
-        mass, weight = load(block.spare, (0, r)), load(block.weight, r)
-        share, density = weight / mass, load(block.density, r) + lanes.log(mass)
+        mass, weight, density = load(block.spare, (0, r)), load(block.weight, r), load(block.density, r)
+        share = weight / mass
         for k in range(len(scores)):
             store(scores, (k, r), load(scores, (k, r)) * share)
-        store(block.density, r, density)
+        if each:
+            density += lanes.log(mass)
+            store(block.density, r, density)
+        else:
+            product *= where_less(0.0, weight, mass, 1.0)
         log_density += weight * density
-    return total(log_density)
+    return total(log_density + lanes.log(product))
 
 
 @loop
 def assign_singly(block: Block, size: int, key: np.uint64) -> None:
     """Give each row of weight 1 to one component, drawn by its responsibilities. Labels go to spare[1]."""
-    for r in range(size):  # SplitMix64, which needs no state between rows
+    half, uniforms = size // 2, block.spare[0]
+    for r in range(half):  # SplitMix64, which needs no state between rows; each hash serves two
         z = key + np.uint64(r + 1) * np.uint64(0x9E3779B97F4A7C15)
         z = (z ^ (z >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
         z = (z ^ (z >> np.uint64(27))) * np.uint64(0x94D049BB133111EB)
-        block.spare[0, r] = np.int64((z ^ (z >> np.uint64(31))) >> np.uint64(11)) * 2.0**-53
+        z ^= z >> np.uint64(31)
+        uniforms[r] = np.int32(z >> np.uint64(32)) * 2.0**-32 + 0.5
+        uniforms[np.uint64(half + r)] = np.int32(z) * 2.0**-32 + 0.5
     last = len(block.scores) - 1
     for r in range(0, size, WIDTH):
         uniform, unplaced, label = load(block.spare, (0, r)), load(block.weight, r), splat(0.0)

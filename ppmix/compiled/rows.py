@@ -30,7 +30,7 @@ class Rows(NamedTuple):
         for start in range(0, len(self.x), BLOCK):
             count = fill(block, self.x, self.weight, self.exposure, start)
             components.score(block, padded(count), log_weights)
-            log_density += blocks.normalise(block, padded(count))
+            log_density += blocks.normalise(block, padded(count), len(self.weight) > 0)
             if rng is not None:
                 if len(self.weight):
                     blocks.assign_repeats(block, count, rng)
@@ -48,15 +48,15 @@ class Rows(NamedTuple):
     ) -> None:
         """Fill in each row's log `density` (N,), and its responsibilities in `shares` (N, K).
 
-        There may be several sets of K components, whose responsibilities are added; K may be 0.
+        There may be several sets of K components, whose responsibilities are added; either output may be empty.
         """
         block, k = new_block(self.x.shape[1], len(log_weights)), shares.shape[1]
         for start in range(0, len(self.x), BLOCK):
             count = fill(block, self.x, self.weight[:0], self.exposure, start)
             components.score(block, padded(count), log_weights)
-            blocks.normalise(block, padded(count))
+            blocks.normalise(block, padded(count), len(density) > 0)
             densities, out = density[start:], shares[start:]
-            for r in range(count):
+            for r in range(min(count, len(densities))):
                 densities[r] = block.density[r]
             for component in range(k):
                 scores = block.scores[component]

@@ -18,6 +18,7 @@ A *belief* over K components; prior, posterior and variational factor are one ty
 
 A *predictive*, the belief with its parameters integrated out, which follows single rows in O(D^2):
     log_density(k, x, row, exposure)          less the base measure
+    left_out(k, x, row, exposure)             the same for one of k's rows given the rest; NaN if it must be moved
     move(k, x, row, exposure, sign, prior)    add (+1) or remove (-1) a row, in place
 """
 

@@ -170,11 +170,18 @@ class AxisStudentTs(NamedTuple):
     def log_density(self, k: int, x: np.ndarray, row: int, exposure: float) -> float:
         m, s, tail = served(self), self.beta[k] / (self.beta[k] + 1.0), 0.0
         for g in range(self.scatter.shape[1]):
-            distance = 0.0
-            for i in range(g * m, g * m + m):
-                distance += (x[row, i] - self.mean[k, i]) ** 2
-            tail += log1p(s * distance / self.scatter[k, g])
+            tail += log1p(s * _distance(self, k, g, x, row))
         return self.offset[k] - 0.5 * (self.dof[k] + m) * tail
+
+    @inlined
+    def left_out(self, k: int, x: np.ndarray, row: int, exposure: float) -> float:
+        """Without the row, a scatter is smaller by beta / (beta - 1) |x - mean|^2."""
+        m, s, dof = served(self), self.beta[k] / (self.beta[k] - 1.0), self.dof[k]
+        total = self.scatter.shape[1] * (lgamma(0.5 * dof) - lgamma(0.5 * (dof - m)))
+        for g in range(self.scatter.shape[1]):
+            shrinkage = max(1.0 - s * _distance(self, k, g, x, row), 1e-16)
+            total += 0.5 * ((dof - m) * log(shrinkage) + m * log(2.0 / (s * self.scatter[k, g])))
+        return total
 
     @inlined
     def move(self, k: int, x: np.ndarray, row: int, exposure: float, sign: float, prior: Any) -> None:
@@ -184,6 +191,15 @@ class AxisStudentTs(NamedTuple):
             self.scatter[k, g] = max(self.scatter[k, g] + s * self.deviation[i] ** 2, prior.scatter[k, g])
         self.dof[k] += sign * m
         refresh(self, k)
+
+
+@inlined
+def _distance(ts: AxisStudentTs, k: int, g: int, x: np.ndarray, row: int) -> float:
+    """|x - mean|^2 / scatter, over the columns of group g."""
+    m, distance = served(ts), 0.0
+    for i in range(g * m, g * m + m):
+        distance += (x[row, i] - ts.mean[k, i]) ** 2
+    return distance / ts.scatter[k, g]
 
 
 @inlined

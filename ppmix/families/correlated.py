@@ -3,7 +3,7 @@
 There are G precision matrices for K components: G = K when full, and G = 1 when tied. Nothing else differs.
 """
 
-from math import lgamma, log, log1p, sqrt
+from math import lgamma, log, sqrt
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -180,6 +180,7 @@ class NormalWisharts(NamedTuple):
             self.mean.copy(),
             self.beta.copy(),
             np.empty(components),
+            np.empty(components),
             self.dof.copy(),
             np.zeros(self.root.shape),
             np.empty(groups),
@@ -214,6 +215,7 @@ class StudentTs(NamedTuple):
     mean: np.ndarray  # (K, D)
     beta: np.ndarray  # (K,)
     beta_term: np.ndarray  # (K,): D log(2 s) / 2
+    left_out_term: np.ndarray  # (K,): what `left_out` needs of beta and dof, or NaN until it is asked for
     dof: np.ndarray  # (G,)
     scale: np.ndarray  # (G, D, D): W
     half_log_det: np.ndarray  # (G,)
@@ -223,15 +225,21 @@ class StudentTs(NamedTuple):
 
     @inlined
     def log_density(self, k: int, x: np.ndarray, row: int, exposure: float) -> float:
-        g, distance = group(k, len(self.mean), len(self.dof)), 0.0
-        for i in range(len(self.deviation)):
-            self.deviation[i] = deviation = x[row, i] - self.mean[k, i]
-            inner = 0.5 * self.scale[g, i, i] * deviation
-            for j in range(i):
-                inner += self.scale[g, i, j] * self.deviation[j]
-            distance += 2.0 * inner * deviation
-        tail = log1p(max(distance, 0.0) * self.beta[k] / (self.beta[k] + 1.0))
+        g = group(k, len(self.mean), len(self.dof))
+        tail = log(1.0 + _distance(self, k, g, x, row) * (self.beta[k] / (self.beta[k] + 1.0)))
         return self.beta_term[k] + self.dof_term[g] + self.half_log_det[g] - 0.5 * (self.dof[g] + 1.0) * tail
+
+    @inlined
+    def left_out(self, k: int, x: np.ndarray, row: int, exposure: float) -> float:
+        """Without the row, det(W^-1) is smaller by the factor 1 - beta / (beta - 1) (x - mean)' W (x - mean)."""
+        if len(self.dof) < len(self.mean):  # tied: the row is in every other component's predictive too
+            return np.nan
+        d, beta, dof = len(self.deviation), self.beta[k], self.dof[k]
+        if np.isnan(self.left_out_term[k]):
+            gammas = lgamma(0.5 * dof) - lgamma(0.5 * (dof - d))
+            self.left_out_term[k] = gammas + 0.5 * d * log(2.0 * (beta - 1.0) / beta)
+        shrinkage = max(1.0 - _distance(self, k, k, x, row) * (beta / (beta - 1.0)), 1e-16)
+        return self.left_out_term[k] + self.half_log_det[k] + 0.5 * (dof - 1.0) * log(shrinkage)
 
     @inlined
     def move(self, k: int, x: np.ndarray, row: int, exposure: float, sign: float, prior: Any) -> None:
@@ -255,8 +263,21 @@ class StudentTs(NamedTuple):
 
 
 @inlined
+def _distance(ts: StudentTs, k: int, g: int, x: np.ndarray, row: int) -> float:
+    """(x - mean)' W (x - mean)."""
+    distance = 0.0
+    for i in range(len(ts.deviation)):
+        ts.deviation[i] = deviation = x[row, i] - ts.mean[k, i]
+        inner = 0.5 * ts.scale[g, i, i] * deviation
+        for j in range(i):
+            inner += ts.scale[g, i, j] * ts.deviation[j]
+        distance += inner * deviation
+    return max(2.0 * distance, 0.0)
+
+
+@inlined
 def refresh(ts: StudentTs, k: int, g: int) -> None:
-    d = len(ts.deviation)
+    d, ts.left_out_term[k] = len(ts.deviation), np.nan
     ts.beta_term[k] = 0.5 * d * log(2.0 * ts.beta[k] / (ts.beta[k] + 1.0))
     ts.dof_term[g] = lgamma(0.5 * (ts.dof[g] + 1.0)) - lgamma(0.5 * (ts.dof[g] + 1.0 - d))
 

@@ -122,6 +122,11 @@ class NegativeBinomials(NamedTuple):
         return total
 
     @inlined
+    def left_out(self, k: int, x: np.ndarray, row: int, exposure: float) -> float:
+        """Moving a row costs next to nothing here, so there is no shortcut."""
+        return np.nan
+
+    @inlined
     def move(self, k: int, x: np.ndarray, row: int, exposure: float, sign: float, prior: Any) -> None:
         for i in range(self.a.shape[1]):
             self.a[k, i] = max(self.a[k, i] + sign * x[row, i], prior.a[k, i])

@@ -49,7 +49,7 @@ def _empty_findings(fit: "Fit", empty: np.ndarray) -> list[Finding]:
     subject = "Components {} are" if empty.sum() > 1 else "Component {} is"
     state = "empty" if fit.sampled is None else "often empty"
     message = f"{subject.format(_listed(np.flatnonzero(empty)))} {state}: such summaries mean little."
-    remedy = f"The data need about {max((~empty).sum(), 1)}: lower k, or let ppmix.select choose it."
+    remedy = "Lower k, or let ppmix.select choose it."
     return [Finding("empty_components", "warning", message, remedy)]
 
 

@@ -84,7 +84,7 @@ def _predict(rows: Rows, out: np.ndarray, predictor: Predictor, output: Output) 
         out[:] = labels if output == "labels" else labels[:, None] == np.arange(predictor.k)
     else:
         shares = out if output == "probabilities" else np.empty((n, predictor.k))
-        rows.classify(*arguments, np.empty(n), shares)
+        rows.classify(*arguments, NOTHING, shares)
         if output == "labels":
             shares.argmax(axis=1, out=out)
 
@@ -99,7 +99,7 @@ def _densities(rows: Rows, components: Any, log_weights: np.ndarray, out: np.nda
         for s in range(len(out)):
             scores = block.scores[s * k : (s + 1) * k]
             one = Block(block.x, block.weight, block.exposure, scores, block.density, block.spare)
-            blocks.normalise(one, blocks.padded(count))
+            blocks.normalise(one, blocks.padded(count), True)
             for r in range(count):
                 out[s, start + r] = block.density[r]
 

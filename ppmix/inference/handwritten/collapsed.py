@@ -32,22 +32,30 @@ def scan(
     odds, log_density = room[0], room[1]
     for row in range(len(rows.x)):
         label, exposure = rows.labels[row], rows.exposure[row] if len(rows.exposure) else 1.0
-        predictive.move(label, rows.x, row, exposure, -1.0, prior)
         n[label] -= 1.0
+        # Most rows keep their label, so a row is taken out of the predictive only when it has to be.
+        log_density[label] = predictive.left_out(label, rows.x, row, exposure) if n[label] else np.nan
+        still_in = not np.isnan(log_density[label])
+        if not still_in:
+            predictive.move(label, rows.x, row, exposure, -1.0, prior)
         top, spare_seats = -np.inf, weights.alpha
         for k in range(len(n)):
             odds[k] = n[k] if weights.ordered else n[k] + weights.alpha
             if odds[k] == 0.0:
                 odds[k], spare_seats = spare_seats, 0.0
             if odds[k] > 0.0:
-                log_density[k] = predictive.log_density(k, rows.x, row, exposure)
+                if k != label or not still_in:
+                    log_density[k] = predictive.log_density(k, rows.x, row, exposure)
                 top = max(top, log_density[k])
         for k in range(len(n)):
             if odds[k] > 0.0 and log_density[k] < top:
                 odds[k] *= exp(log_density[k] - top)
-        rows.labels[row] = label = pick(odds, uniforms[row])
-        predictive.move(label, rows.x, row, exposure, 1.0, prior)
-        n[label] += 1.0
+        rows.labels[row] = drawn = pick(odds, uniforms[row])
+        n[drawn] += 1.0
+        if still_in and drawn != label:
+            predictive.move(label, rows.x, row, exposure, -1.0, prior)
+        if not still_in or drawn != label:
+            predictive.move(drawn, rows.x, row, exposure, 1.0, prior)
 
 
 class Collapsed(NamedTuple):

@@ -1,4 +1,7 @@
-"""The default prior: weak, in the data's units, and the same for any seed and any order of rows."""
+"""The default prior: weak, in the data's units, and the same for any seed.
+
+Up to ALL_VALUES values it is also the same for any order of rows. Past that it is read from the search's sample.
+"""
 
 from math import log
 from typing import Any
@@ -6,13 +9,14 @@ from typing import Any
 import numpy as np
 
 from ppmix.compiled.jit import compiled
-from ppmix.compiled.rows import Rows
+from ppmix.compiled.rows import Rows, as_rows
 from ppmix.compiled.stats import Stats
 from ppmix.data import Data
 from ppmix.inference.handwritten.degeneracy import require_independent_columns
 from ppmix.inference.handwritten.problem import Problem, weights_of
 from ppmix.spec import Gamma, GaussianMixture, Mixture, NormalWishart
 
+ALL_VALUES = 200_000
 TRUSTED_ROWS = 8  # a group with fewer says too little about its own spread
 
 
@@ -59,7 +63,11 @@ def _normal_wishart(problem: Problem, model: GaussianMixture) -> NormalWishart:
     The more columns, the more it takes to keep a handful of nearly coplanar rows from claiming a component. beta is
     small enough that the distance of any group from the centre adds less to its scatter than the prior's scale does.
     """
-    overall, d = problem.overall, problem.data.d
+    rows, overall, d = problem.sample, problem.overall, problem.data.d
+    if problem.is_sampled and problem.data.n * d <= ALL_VALUES:
+        data = problem.data.take(slice(None))
+        rows = as_rows(data.x, data.weight)
+        overall = rows.tally(np.zeros(data.n, np.int64), 1, 0)
     mean, total = overall.mean[0], overall.squares[0] / overall.n[0]
     groups, variance = (
         overall,
@@ -70,17 +78,17 @@ def _normal_wishart(problem: Problem, model: GaussianMixture) -> NormalWishart:
             problem, "the default prior has no scale for it; drop it, or give a prior"
         )
         splits = max(16, 2 * model.k)
-        labels = _split_greedily(problem.sample, splits)
-        groups = problem.sample.tally(labels, int(labels.max()) + 1, problem.family.cross)
+        labels = _split_greedily(rows, splits)
+        groups = rows.tally(labels, int(labels.max()) + 1, problem.family.cross)
         variance = _typical_variance(groups, total)
     sd = np.sqrt(np.full(d, variance.mean()) if model.covariance == "spherical" else variance)
     scale = np.linalg.inv(_pooled_correlation(groups)) / np.outer(sd, sd)
     offsets = groups.mean - mean
     reach = np.einsum("gi,ij,gj->g", offsets, scale, offsets).max()
     size = d if model.covariance in ("full", "tied") else 1
-    rows = min(1.25 * size, 5.0)
-    beta, dof = 0.4 * rows / max(10.0, float(reach)), size + 2 + rows // 2
-    return NormalWishart(mean, beta, dof, (scale + scale.T) / 2 / rows)
+    worth = min(1.25 * size, 5.0)
+    beta, dof = 0.4 * worth / max(10.0, float(reach)), size + 2 + worth // 2
+    return NormalWishart(mean, beta, dof, (scale + scale.T) / 2 / worth)
 
 
 def _pooled_correlation(groups: Stats) -> np.ndarray:

@@ -113,7 +113,8 @@ class Search(ABC):
         if n_init or self.k == 1:
             return _ranked([self._settle(run) for run in self._starts(range(8), n_init or 1)])
         # A few rows have many chance optima and cost little, so every start must agree. With more, three will do.
-        few, runs = len(self.rows.x) < FEW_ROWS, []
+        few = len(self.rows.x) < FEW_ROWS
+        runs: list[Run] = []
         margin = 10 * SAME_HEIGHT if self.problem.is_sampled else SAME_HEIGHT
         for run in self._starts(range(2), self.first_starts + (0 if few else 4)):
             runs = _ranked([*runs, self._settle(run, None if few or not runs else runs[0])])
