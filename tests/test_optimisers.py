@@ -71,7 +71,7 @@ def test_em_does_not_stop_on_a_slow_stretch():
     assert fit.objective > -optimize.minimize(loss, [0.75, 0, 1.8, 0, 0], bounds=bounds, tol=1e-13).fun - 1e-5
 
 
-@pytest.mark.parametrize(("d", "n"), [(1, 50), (3, 700), (9, 1500)])
+@pytest.mark.parametrize(("d", "n"), [(1, 50), (3, 700), (9, 1500), (20, 1000)])
 @pytest.mark.parametrize("covariance", STRUCTURES)
 def test_em_takes_the_steps_that_scikit_learn_does(covariance, d, n):
     x, _ = blobs(n, d, 3, spread=1.5, seed=d)
@@ -224,3 +224,11 @@ def test_the_default_prior_does_not_depend_on_the_order_of_rows(n):
     )
     for name, value in given.as_dict().items():
         np.testing.assert_allclose(getattr(ordered, name), value, rtol=1e-8)
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_the_sample_is_independent_of_the_stream_that_made_the_data(seed):
+    rng = np.random.default_rng(seed)
+    labels = rng.choice(3, 3000, p=[0.6, 0.3, 0.1])
+    x = rng.normal(size=(3000, 4)) + np.outer(labels, [40, 0, 0, 0])
+    assert (ppmix.fit(GaussianMixture(3), x, "em", seed=seed).predict() == labels).all()

@@ -141,7 +141,8 @@ def test_an_executor_changes_nothing(blobs):
     [
         ([-50, -20, -20.4, -21], [9, 1, 2, 3], 2, None),
         ([-50, -20, -19.6, -21], [9, 1, 2, 3], 2, "k=3 (+0.4 nats)"),
-        ([-22, -20, -21, -22], [9, 1, 2, 3], 2, "k=1 (-2.0 nats)"),
+        ([-22, -20, -21, -22], [9, 1, 2, 3], 1, "k=2 (+2.0 nats)"),
+        ([-50, -24, -20, -21], [9, 1, 2, 3], 2, "k=3 (+4.0 nats)"),
         ([-50, -30, -20, -21], [9, 1, 2, 3], 3, "BIC, which uses no prior, prefers k=2"),
         ([-50, -40, -30, -20], [4, 3, 2, 1], 4, "largest k"),
     ],
@@ -174,3 +175,11 @@ def test_the_rule(evidences, bics, k, doubt):
 def test_bad_arguments(model, options, error, message):
     with pytest.raises(error, match=message):
         ppmix.select(model, np.arange(10), **options)
+
+
+@pytest.mark.parametrize(
+    ("name", "model", "groups"),
+    [("faithful", GAUSSIAN, 2), ("iris", GAUSSIAN, 3), ("insect_sprays", ppmix.PoissonMixture(1), 2)],
+)
+def test_classic_data_get_their_usual_number_of_groups(name, model, groups):
+    assert ppmix.select(model, dataset(name), range(1, 6), seed=0).k == groups

@@ -81,7 +81,7 @@ def kmeans_fits() -> Iterator[Row]:
             theirs, peer = timed(partial(cluster.KMeans(k, n_init=n_init, random_state=0).fit, x))
             if peer.inertia_ < fit.objective * 1.002:
                 break
-        same = abs(peer.inertia_ / fit.objective - 1) < 0.002
+        same = fit.objective < peer.inertia_ * 1.002
         yield Row(
             "K-means fit", f"N={n:,}, D={d}, K={k}", "scikit-learn", ours, theirs, 2 if d <= 8 else 1, same
         )

@@ -142,7 +142,7 @@ def assess(fit: Fit, reference: Fit, worst: Any, truth: Evidence | None) -> Asse
     total = truth.value if truth and truth.usable else np.nan
     parts = total - result.objective, marginal - result.objective, mirrors, total - marginal - mirrors
     errors = (float(worst[name]) for name in ("error_in_sd", "least_sd_ratio", "most_sd_ratio"))
-    costs = min(float(result.history_seconds[-1]), fit.seconds), result.compile_seconds, fit.converged
+    costs = float(min([fit.seconds, *result.history_seconds[-1:]])), result.compile_seconds, fit.converged
     figures: Any = (*parts, *errors, *_lost_correlation(fit, reference), pareto_k(ratios), *costs)
     return Assessment(result.objective, marginal, error, total, *figures)
 

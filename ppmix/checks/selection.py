@@ -1,7 +1,8 @@
 """`ppmix.select`: how many components, and of what shape?
 
-The rule: take the simplest candidate whose log evidence is within 1 nat, and Monte Carlo error, of the highest.
-Spare components can be empty, so the evidence falls only slowly above the true K; its peak alone would be a coin toss.
+The rule: take the simplest candidate whose log evidence is within 3 nats (odds of 20), and Monte Carlo error, of the
+highest. Spare components can be empty, so the evidence falls only slowly above the true K; its peak alone would be a
+coin toss. The prior moves it by a few nats, so BIC's choice stands instead if it is simpler and at most 5 nats lower.
 The data *decide* if every simpler candidate is at least 3 nats (odds of 20) lower, no other is higher, BIC agrees, and
 the K on either side were tried, with rows enough to fit the larger.
 """
@@ -34,7 +35,7 @@ if TYPE_CHECKING:
     import pandas as pd
     from matplotlib.figure import Figure
 
-CLOSE, DECISIVE = 1.0, 3.0  # nats
+DECISIVE, OVERRULING = 3.0, 5.0  # nats
 QUICK_PASS_WORK, QUICK_EFFORT = 2e6, 0.1
 MAX_CANDIDATES, ROWS_A_PARAMETER = 200, 3
 FIGURES = ("occupied", "bic", "icl", "elbo", "evidence", "evidence_error", "loo", "loo_error")
@@ -56,7 +57,16 @@ class Selection(Reported):
     @cached_property
     def chosen(self) -> Criteria:
         best = max(self.candidates, key=lambda each: each.score)
-        return next(c for c in self.candidates if best.score - c.score <= CLOSE + hypot(best.error, c.error))
+        near = (c for c in self.candidates if best.score - c.score <= DECISIVE + hypot(best.error, c.error))
+        by_evidence, by_bic = next(near), self._by_bic
+        simpler = np.isfinite(by_bic.bic) and self.candidates.index(by_bic) < self.candidates.index(
+            by_evidence
+        )
+        return by_bic if simpler and by_evidence.score - by_bic.score <= OVERRULING else by_evidence
+
+    @property
+    def _by_bic(self) -> Criteria:
+        return min(self.candidates, key=lambda each: np.nan_to_num(each.bic, nan=np.inf))
 
     @property
     def model(self) -> Mixture:
@@ -86,8 +96,7 @@ class Selection(Reported):
         if self.rivals:
             gaps = (f"{self.name(c)} ({c.score - self.chosen.score:+.1f} nats)" for c in self.rivals)
             doubts.append(f"Also plausible: {', '.join(gaps)}.")
-        by_bic = min(self.candidates, key=lambda each: np.nan_to_num(each.bic, nan=np.inf))
-        if by_bic.bic < self.chosen.bic - 1e-3:
+        if (by_bic := self._by_bic).bic < self.chosen.bic - 1e-3:
             doubts.append(f"BIC, which uses no prior, prefers {self.name(by_bic)}.")
         if self.data.total < ROWS_A_PARAMETER * (
             _size(replace(self.model, k=self.k + 1), self.data.d) + self.k
@@ -143,7 +152,8 @@ class Selection(Reported):
     def notes(self) -> list[str]:
         """The rule, and whatever bears on reading the table."""
         basis = "ELBO" if self.skipped else "log evidence"
-        notes = [f"Rule: the simplest model within {CLOSE:g} nat of the highest {basis}.", self.skipped]
+        rule = f"Rule: the simplest model within {DECISIVE:g} nats of the highest {basis}, or a simpler one that "
+        notes = [f"{rule}BIC prefers if it is at most {OVERRULING:g} nats lower.", self.skipped]
         said: dict[str, list[str]] = {}
         for each in self.candidates:
             noisy = ("the evidence is too noisy, so a lower bound stands in",) * (

@@ -43,12 +43,16 @@ def fill(block: Block, x: np.ndarray, weight: np.ndarray, exposure: np.ndarray, 
     """Copy rows from `start` on, and return how many. An empty `weight` or `exposure` stands for ones."""
     rows = x[start : start + BLOCK]
     count, size = len(rows), padded(len(rows))
+    tile = BLOCK if x.shape[1] < 8 else WIDTH  # wide rows are taken a few at a time, to stay in the cache
+    for at in range(0, count, tile):
+        some = rows[at : at + tile]
+        for j in range(x.shape[1]):
+            column = block.x[j, at:]
+            for r in range(len(some)):
+                column[r] = some[r, j]
     for j in range(x.shape[1]):
-        column = block.x[j]
-        for r in range(count):
-            column[r] = rows[r, j]
         for r in range(count, size):
-            column[r] = column[0]
+            block.x[j, r] = rows[0, j]
     for source, target in ((weight, block.weight), (exposure, block.exposure)):
         given = source[start : start + BLOCK]
         for r in range(0, size, WIDTH):
@@ -85,6 +89,24 @@ def score_whitened(
                 z += earlier * lower[j]
             squares = squares + y * y + z * z
         store(block.scores, (k, r), offset - 0.5 * squares)
+
+
+@loop
+def whiten(block: Block, size: int, mean: np.ndarray, root: np.ndarray) -> None:
+    """spare[:D] = root (x - mean), and spare[D] its squared length."""
+    d = len(mean)
+    for r in range(0, size, WIDTH):
+        squares = splat(0.0)
+        for i in range(d - 1, -1, -2):
+            above, y, z = max(i - 1, 0), splat(0.0), splat(0.0)
+            for j in range(i + 1):
+                deviation = load(block.x, (j, r)) - mean[j]
+                y += deviation * root[i, j]
+                z += deviation * root[above, j]
+            store(block.spare, (i, r), y)
+            store(block.spare, (above, r), z)
+            squares += y * y + z * z * (1.0 if i else 0.0)
+        store(block.spare, (d, r), squares)
 
 
 @loop

@@ -7,7 +7,7 @@ import numpy as np
 from ppmix.compiled import blocks
 from ppmix.compiled.blocks import BLOCK, fill, new_block, padded
 from ppmix.compiled.jit import compiled
-from ppmix.compiled.stats import Stats, centre, no_stats
+from ppmix.compiled.stats import Stats, centre, no_stats, with_pooled_cross
 
 
 class Rows(NamedTuple):
@@ -24,8 +24,9 @@ class Rows(NamedTuple):
 
         With `rng` None a row is shared by its responsibilities; otherwise its label is drawn from them.
         """
-        anchors, c = components.anchors()
-        sums, log_density = no_stats(len(anchors), self.x.shape[1], c), 0.0
+        (anchors, c, pooled), d = components.anchors(), self.x.shape[1]
+        sums, log_density = no_stats(len(anchors), d, 0 if pooled else c), 0.0
+        whole = no_stats(1, d, c) if pooled else sums
         block = new_block(self.x.shape[1], len(anchors))
         for start in range(0, len(self.x), BLOCK):
             count = fill(block, self.x, self.weight, self.exposure, start)
@@ -39,7 +40,14 @@ class Rows(NamedTuple):
                     for r in range(min(count, len(self.labels))):
                         self.labels[start + r] = block.spare[1, r]
             blocks.accumulate(block, self.x[start : start + count], anchors, sums)
+            if pooled:
+                for r in range(padded(count)):
+                    block.scores[0, r] = block.weight[r]
+                blocks.accumulate(block, self.x[start : start + count], anchors[:1], whole)
         centre(sums, anchors)
+        if pooled:
+            centre(whole, anchors)
+            sums = with_pooled_cross(sums, whole)
         return sums, log_density
 
     @compiled

@@ -67,6 +67,31 @@ def add(into: Stats, other: Stats) -> None:
 
 
 @compiled
+def with_pooled_cross(parts: Stats, whole: Stats) -> Stats:
+    """Give `parts` cross products whose *sum* is right: those of all the rows, less those between the means.
+
+    That is all that a shared covariance needs. Each component takes a share like its share of the squares.
+    """
+    k, d = parts.mean.shape
+    cross, between, shares = np.zeros((k, d, d)), np.zeros(d), np.empty((k, d))
+    for i in range(d):
+        squares = 1e-300
+        for part in range(k):
+            squares += parts.squares[part, i]
+        for j in range(i):
+            between[j] = 0.0
+        for part in range(k):
+            shares[part, i] = 0.5 * parts.squares[part, i] / squares
+            gap = parts.n[part] * (parts.mean[part, i] - whole.mean[0, i])
+            for j in range(i):
+                between[j] += gap * (parts.mean[part, j] - whole.mean[0, j])
+        for part in range(k):
+            for j in range(i):
+                cross[part, i, j] = (whole.cross[0, i, j] - between[j]) * (shares[part, i] + shares[part, j])
+    return Stats(parts.n, parts.exposure, parts.mean, parts.squares, cross)
+
+
+@compiled
 def regroup(stats: Stats, target: np.ndarray, size: int) -> Stats:
     """`size` components, where component k has gone to `target[k]`; a target of -1 drops it."""
     out = no_stats(size, stats.mean.shape[1], stats.cross.shape[1])

@@ -14,7 +14,8 @@ A *belief* over K components; prior, posterior and variational factor are one ty
 
 *Parameters*, which their first two fields determine:
     score(block, size, log_weights)   log weight + log density, less the base measure, for a block of rows
-    anchors()                         where to centre the statistics, and how many columns need cross products
+    anchors()                         where to centre the statistics, how many columns need cross products, and
+                                      whether only their sum over components matters
 
 A *predictive*, the belief with its parameters integrated out, which follows single rows in O(D^2):
     log_density(k, x, row, exposure)          less the base measure

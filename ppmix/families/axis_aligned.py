@@ -43,8 +43,8 @@ class AxisGaussians(NamedTuple):
             score_scaled(block, size, k, self.mean[k], self.root[k], log_weights[k] + self.offset[k])
 
     @compiled
-    def anchors(self) -> tuple[np.ndarray, int]:
-        return self.mean, 0
+    def anchors(self) -> tuple[np.ndarray, int, bool]:
+        return self.mean, 0, False
 
 
 @compiled

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ppmix.compiled import triangular
-from ppmix.compiled.blocks import Block, score_whitened
+from ppmix.compiled.blocks import Block, score_linear, score_whitened, whiten
 from ppmix.compiled.jit import compiled, inlined, loop
 from ppmix.compiled.scalars import digamma, draw_chi
 from ppmix.compiled.stats import Stats
@@ -38,24 +38,45 @@ class Gaussians(NamedTuple):
     mean: np.ndarray  # (K, D)
     root: np.ndarray  # (G, D, D), lower triangular
     offset: np.ndarray  # (K,): log det root
+    # (K, D): root (mean - mean[0]). Where it is given, rows are whitened once for all components; else it is empty.
+    whitened: np.ndarray
 
     @loop
     def score(self, block: Block, size: int, log_weights: np.ndarray) -> None:
-        for k in range(len(self.mean)):
-            root = self.root[group(k, len(self.mean), len(self.root))]
+        components, d = self.mean.shape
+        if len(self.whitened):  # -|y - c|^2 / 2 = c . y - |y|^2 / 2 - |c|^2 / 2
+            whiten(block, size, self.mean[0], self.root[0])
+            white = Block(block.spare, block.weight, block.spare[d], block.scores, block.density, block.spare)
+            for k in range(components):
+                offset = log_weights[k] + self.offset[k]
+                for value in self.whitened[k]:
+                    offset -= 0.5 * value * value
+                score_linear(white, size, k, self.whitened[k], 0.5, offset)
+            return
+        for k in range(components):
+            root = self.root[group(k, components, len(self.root))]
             score_whitened(block, size, k, self.mean[k], root, log_weights[k] + self.offset[k])
 
     @compiled
-    def anchors(self) -> tuple[np.ndarray, int]:
-        return self.mean, self.mean.shape[1]
+    def anchors(self) -> tuple[np.ndarray, int, bool]:
+        return self.mean, self.mean.shape[1], len(self.whitened) > 0
 
 
 @compiled
 def gaussians(mean: np.ndarray, root: np.ndarray) -> Gaussians:
-    offset = np.empty(len(mean))
-    for k in range(len(mean)):
-        offset[k] = triangular.log_diagonal(root[group(k, len(mean), len(root))])
-    return Gaussians(mean, root, offset)
+    """One covariance for all costs O(D^2 + K D) a row, unless the means are so far apart that digits would be lost."""
+    (components, d), offset = mean.shape, np.empty(len(mean))
+    for k in range(components):
+        offset[k] = triangular.log_diagonal(root[group(k, components, len(root))])
+    if len(root) > 1 or components == 1 or d < 4:
+        return Gaussians(mean, root, offset, mean[:0])
+    whitened, farthest = np.zeros((components, d)), 0.0
+    for k in range(components):
+        for i in range(d):
+            for j in range(i + 1):
+                whitened[k, i] += root[0, i, j] * (mean[k, j] - mean[0, j])
+            farthest = max(farthest, abs(whitened[k, i]))
+    return Gaussians(mean, root, offset, whitened if farthest < 50.0 else mean[:0])
 
 
 class NormalWisharts(NamedTuple):
@@ -304,6 +325,7 @@ class CorrelatedFamily(GaussianFamily):
 
     def parameters(self, named: Arrays) -> Gaussians:
         matrices = np.array(named["covariances"], np.float64, order="C")
+        matrices = matrices[:1] if self.shared and (matrices == matrices[0]).all() else matrices
         return gaussians(np.array(named["means"], np.float64, order="C"), triangular.inverse_roots(matrices))
 
     def named(self, first: np.ndarray, second: np.ndarray) -> Arrays:

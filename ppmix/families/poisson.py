@@ -30,9 +30,9 @@ class Poissons(NamedTuple):
             score_linear(block, size, k, self.log_rate[k], total, log_weights[k])
 
     @compiled
-    def anchors(self) -> tuple[np.ndarray, int]:
+    def anchors(self) -> tuple[np.ndarray, int, bool]:
         """Zero, so that sums of whole counts are exact."""
-        return np.zeros(self.rate.shape), 0
+        return np.zeros(self.rate.shape), 0, False
 
 
 class Gammas(NamedTuple):

@@ -40,7 +40,7 @@ class Result:
     draws: Arrays | None = None
     stats: Any = None  # VB's statistics, which with the prior determine its approximation
     sample_stats: Arrays = field(default_factory=dict)
-    # The objective by iteration, and the seconds since the method began at each of its values.
+    # The objective by iteration, and for ADVI the seconds since it began at each of those values.
     history: np.ndarray = field(default_factory=lambda: np.empty(0))
     history_seconds: np.ndarray = field(default_factory=lambda: np.empty(0))
     objective: float | None = None

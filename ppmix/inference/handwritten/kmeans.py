@@ -72,15 +72,15 @@ def kmeans(
 
 
 @compiled
-def _try_starts(rows: Rows, uniforms: np.ndarray, passes: int, tol: float, votes: int, margin: float) -> Any:
-    """The seeds that end lowest, and where they end. Stops once `votes` starts are within `margin` of that."""
+def _try_starts(rows: Rows, uniforms: np.ndarray, passes: int, tol: float, votes: int) -> Any:
+    """The seeds that end lowest, and where they end. Stops once `votes` starts have ended there."""
     history, lowest, agreed = np.empty(passes), np.inf, 0
     best = (uniforms[0], uniforms[0])
     for start in range(len(uniforms)):
         seeds = seed_centres(rows, uniforms[start])
         centres, _, used, _ = lloyd(rows, seeds, history, tol)
         distortion = history[used - 1]
-        agreed = 1 if distortion * (1 + margin) < lowest else agreed + (distortion <= lowest * (1 + margin))
+        agreed = 1 if distortion * (1 + 1e-9) < lowest else agreed + (distortion <= lowest * (1 + 1e-9))
         if distortion < lowest:
             lowest, best = distortion, (seeds, centres)
         if agreed == votes:
@@ -91,14 +91,44 @@ def _try_starts(rows: Rows, uniforms: np.ndarray, passes: int, tol: float, votes
 def _best_start(
     problem: Problem, rng: np.random.Generator, n_init: int | None, most: int, tol: float
 ) -> np.ndarray:
-    """Starts on a few rows cost next to nothing, so more of them must agree."""
+    """On a few rows starts cost next to nothing, so many are tried. On more, the best of a few is improved."""
     rows, sampled = problem.sample, problem.is_sampled
     cheap = rows.x.size * problem.model.k < 5000
-    count = n_init or (40 if cheap else int(np.clip(problem.passes_per_batch(rows), 2, 10)))
-    uniforms = draw_uniforms(problem.model.k, rng, count)
-    rule = (1e-4, 0 if n_init else 2, 0.01) if sampled else (tol, 0 if n_init else 8 if cheap else 3, 1e-9)
-    seeds, centres = _try_starts(rows, uniforms, min(most, 100), *rule)
-    return centres if sampled else seeds
+    count = n_init or (40 if cheap else 4 if problem.model.k < 3 else 1 if sampled else 2)
+    uniforms, passes = draw_uniforms(problem.model.k, rng, count), min(most, 100)
+    tol = tol and (1e-4 if sampled else tol)
+    seeds, centres = _try_starts(rows, uniforms, passes, tol, 0 if n_init else 8)
+    if n_init or cheap or problem.model.k < 3 or not tol:
+        return centres if sampled else seeds
+    return _relocated(rows, centres, passes, tol, rng)
+
+
+def _relocated(
+    rows: Rows, centres: np.ndarray, passes: int, tol: float, rng: np.random.Generator
+) -> np.ndarray:
+    """Merge the two clusters that lose least by it and split a costly one, until that has failed three times."""
+    labelled, distances = rows._replace(labels=np.empty(len(rows.x), np.int64)), np.empty(len(rows.x))
+    history, failures = np.empty(passes), 0
+    while failures < 3:
+        stats, distortion = labelled.nearest(centres, distances)
+        n, lengths = stats.n + 1e-9, centres - centres[0]
+        gram = lengths @ lengths.T
+        loss = (gram.diagonal() + gram.diagonal()[:, None] - 2 * gram) * np.outer(n, n) / (n + n[:, None])
+        a, b = divmod(int((loss + np.diag(np.full(len(n), np.inf))).argmin()), len(n))
+        cost = np.bincount(labelled.labels, distances * weights_of(rows), len(n))
+        # The mean cost finds a cluster that holds two groups; the total finds one that is merely large.
+        cost = cost / n if failures == 0 else cost
+        cost[[a, b]] = -1
+        members = np.flatnonzero(labelled.labels == (target := np.argsort(-cost)[failures // 2]))
+        trial = centres.copy()
+        trial[a] += (centres[b] - centres[a]) * n[b] / (n[a] + n[b])
+        trial[b] = centres[target] + 1e-3 * (
+            rows.x[rng.choice(members) if len(members) else 0] - centres[target]
+        )
+        trial, _, used, _ = lloyd(rows, trial, history, tol)
+        better = history[used - 1] < distortion * (1 - 3 * tol)
+        centres, failures = (trial, 0) if better else (centres, failures + 1)
+    return centres
 
 
 def _farthest(rows: Rows, start: int, centres: np.ndarray) -> tuple[float, np.ndarray]:

@@ -15,6 +15,8 @@ from ppmix.families import Family, family_of
 from ppmix.spec import Mixture
 
 MAX_STATISTICS = 2**25  # K D^2 for full or tied covariance
+# Simulated data often come from a small seed. Thinning them with that same stream would drop whole clusters.
+SALT = 0x5EED_7A11_9C3B_41D7
 BATCH_WORK = 1e9  # between returns to Python, for progress and Ctrl-C
 
 
@@ -76,7 +78,7 @@ class Problem:
         if not self.is_sampled:
             data = self.data.take(slice(None))
             return as_rows(data.x, data.weight, data.exposure)
-        rng = np.random.default_rng(0)
+        rng = np.random.default_rng([SALT, 2**63])
         pilot = self.data.take(slice(None, None, self.data.n // self.sample_size))
         space = self.family.euclidean(as_rows(pilot.x, None, pilot.exposure))
         unit = 1 / np.where(np.ptp(space, axis=0) > 0, space.std(axis=0), 1.0)
@@ -125,7 +127,7 @@ def _thin(
     expected = fraction * len(weight)
     chance = distance * (0.25 * expected / max(distortion, 1e-300)) + 0.75 * expected / mass
     chance *= weight
-    kept = np.flatnonzero(np.random.default_rng(start).random(len(chance)) < chance)
+    kept = np.flatnonzero(np.random.default_rng([SALT, start]).random(len(chance)) < chance)
     # A far row keeps a quarter of a row's weight at least: enough for its cluster to claim a component.
     scaled = np.maximum(fraction * weight[kept] / np.minimum(chance[kept], 1), np.minimum(weight[kept], 0.25))
     return rows.x[kept], scaled, rows.exposure[kept] if len(rows.exposure) else NOTHING

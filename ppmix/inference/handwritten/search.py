@@ -15,6 +15,7 @@ from typing import Any
 
 import numpy as np
 
+from ppmix.compiled.rows import as_rows
 from ppmix.compiled.stats import Stats, regroup
 from ppmix.inference.handwritten.ascent import CONVERGED, UNFINISHED, Run
 from ppmix.inference.handwritten.problem import Problem
@@ -22,7 +23,7 @@ from ppmix.inference.handwritten.proposals import Proposals, cheapest_merges, wi
 from ppmix.spec import Arrays
 
 MORE_STARTS, FINALISTS = 28, 4
-MOST_RESTARTS, FEW_ROWS = 5, 1000
+MOST_RESTARTS, FEW_ROWS, FINE_ROWS = 5, 1000, 50_000
 GLANCE, LOOK = 10, 60  # passes spent on a doubtful start, and on a promising one
 SAME_HEIGHT, ROUGHLY = 0.05, 0.01  # nats
 
@@ -235,8 +236,19 @@ class Search(ABC):
         if len(runs) > 1:
             runs = _ranked([self._climb(run, GLANCE) for run in runs])
         if self.shrinks and len(self._occupied(runs[0]).n) < self.k:
-            runs[0] = self._enlarge(self._climb(runs[0], LOOK))
+            runs[0] = self._split_finely(self._climb(runs[0], LOOK))
         return runs
+
+    def _split_finely(self, best: Run) -> Run:
+        """Many rows can pay for a split that the sample could not. Splits are tried on some FINE_ROWS of them."""
+        data = self.problem.data
+        if data.n < 2 * FINE_ROWS:
+            return self._enlarge(best)
+        some = data.take(slice(None, None, data.n // FINE_ROWS))
+        self.rows = as_rows(some.x, some.weight, some.exposure)
+        before = self._climb(Run(best.gathered, best.gathered), LOOK)
+        after, self.rows = self._enlarge(before), self.problem.rows
+        return (after is not before and self._improves(after.gathered, best, LOOK)) or best
 
 
 def _may_reach(run: Run, height: float) -> bool:
@@ -258,9 +270,9 @@ def _same(a: Run, b: Run) -> bool:
     if not abs(a.value - b.value) < SAME_HEIGHT:
         return False
     ours, theirs = a.gathered, b.gathered
-    variance = ours.squares[:, None] / (ours.n[:, None, None] + 1e-9) + 1e-300
-    apart = ((ours.mean[:, None] - theirs.mean) ** 2 / variance).max(axis=2).min(axis=1)
-    return bool((apart[ours.n > 1] < 0.25).all())
+    gaps = ours.n[:, None, None] * (ours.mean[:, None] - theirs.mean) ** 2
+    near = gaps <= 0.25 * ours.squares[:, None] + 1e-20 * ours.mean[:, None] ** 2  # within half an sd
+    return bool(near.all(axis=2).any(axis=1)[ours.n > 1].all())
 
 
 def distinct(ranked: list[Run]) -> list[Run]:

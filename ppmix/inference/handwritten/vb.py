@@ -6,7 +6,6 @@ q(parameters) (the rule):  the prior, updated with the statistics of r
 With q(labels) at its optimum, ELBO = sum over rows of the log of r's normaliser - KL(q(parameters) || prior).
 """
 
-import time
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, NamedTuple
@@ -63,7 +62,6 @@ def vb(
     tol: float = 1e-9,
     init: Arrays | None = None,
 ) -> Result:
-    began = time.perf_counter()
     with progress.bar("vb", None, "pass") as tick:
         runs = BoundSearch(problem, rng, max_iter, tol, tick).solve(n_init, init)
     best, history = runs[0], np.array(runs[0].history) + problem.log_base
@@ -74,7 +72,6 @@ def vb(
         Conditional(problem.model, problem.family, best.scored).mean(),
         stats=best.scored,
         history=history,
-        history_seconds=np.linspace(0, time.perf_counter() - began, len(history) + 1)[1:],
         objective=float(history[-1]),
         findings=findings,
     )
