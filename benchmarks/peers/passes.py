@@ -105,10 +105,7 @@ def _rows(n: int, d: int, k: int, target: float, covariance: str) -> Iterator[Ro
     if covariance == "full":
 
         def bayesian(steps: int) -> Any:
-            options = {
-                "weight_concentration_prior_type": "dirichlet_distribution",
-                "init_params": "k-means++",
-            }
+            options = {"weight_concentration_prior_type": "dirichlet_distribution"}
             return mixture.BayesianGaussianMixture(
                 n_components=k, max_iter=steps, tol=0, random_state=0, **options
             ).fit(x)

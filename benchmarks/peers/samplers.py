@@ -21,7 +21,9 @@ from ppmix.results import convergence
 
 BAYESM = """
 a <- commandArgs(TRUE); y <- as.matrix(read.csv(a[1])); k <- as.integer(a[2]); set.seed(1)
-run <- function(n) bayesm::rnmixGibbs(list(y = y), list(ncomp = k), list(R = n, keep = 100, nprint = 0))
+v <- as.numeric(a[-(1:2)]); d <- ncol(y)
+prior <- list(ncomp = k, a = rep(1, k), Mubar = matrix(0, 1, d), A = matrix(v[1]), nu = v[2], V = matrix(v[-(1:2)], d))
+run <- function(n) bayesm::rnmixGibbs(list(y = y), prior, list(R = n, keep = 100, nprint = 0))
 invisible(capture.output(run(100), seconds <- system.time(out <- run(40000))[["elapsed"]]))
 cat(seconds / 40000, mean(apply(out$nmix$probdraw[-(1:100), ], 1, max)))
 """
@@ -106,11 +108,13 @@ def sweeps() -> Iterator[Row]:
         def run(method: str, tune: int, model: Any = model, x: np.ndarray = x) -> ppmix.Fit:
             return ppmix.fit(model, x, method, chains=1, tune=tune, draws=200, seed=0)
 
-        weights = run("gibbs", 100).draws["weights"]
+        fit = run("gibbs", 100)
+        weights, prior = fit.draws["weights"], fit.model.prior
+        given = [prior.beta, prior.dof, *np.linalg.inv(prior.scale).ravel()]
         with tempfile.TemporaryDirectory() as folder:
             pd.DataFrame(x).to_csv(path := Path(folder) / "x.csv", index=False)
             printed = subprocess.run(
-                ["Rscript", "-e", BAYESM.replace("\n", ";").strip(";"), path, str(k)],
+                ["Rscript", "-e", BAYESM.replace("\n", ";").strip(";"), path, str(k), *map(str, given)],
                 capture_output=True,
                 check=True,
             )

@@ -113,14 +113,14 @@ class Search(ABC):
     def _explore(self, n_init: int | None) -> list[Run]:
         if n_init or self.k == 1:
             return _ranked([self._settle(run) for run in self._starts(range(8), n_init or 1)])
-        # A few rows have many chance optima and cost little, so every start must agree. With more, three will do.
+        # A few rows have many chance optima and cost little, so more starts must agree.
         few = len(self.rows.x) < FEW_ROWS
         runs: list[Run] = []
         margin = 10 * SAME_HEIGHT if self.problem.is_sampled else SAME_HEIGHT
-        for run in self._starts(range(2), self.first_starts + (0 if few else 4)):
+        for run in self._starts(range(2), max(self.first_starts, 8)):
             runs = _ranked([*runs, self._settle(run, None if few or not runs else runs[0])])
             votes = sum(each.value > runs[0].value - margin for each in runs)
-            if votes == self.first_starts or (not few and votes >= 3 and len(runs) >= self.first_starts - 1):
+            if votes >= 3 + few and len(runs) >= self.first_starts - (not few):
                 return runs
         if (few or votes == 1) and (len(self._occupied(runs[0]).n) == self.k or not self.shrinks):
             starts = self._starts(range(2, 8), MORE_STARTS if few else MORE_STARTS // 3)
