@@ -1,12 +1,14 @@
 """Progress on stderr. An entry point turns it on with `reporting`; the work below just reports."""
 
 import sys
+import threading
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from contextvars import ContextVar
+from contextvars import ContextVar, copy_context
 from typing import Any
 
+SLOW = 3.0  # seconds
 FIRST_LINE = 5.0  # seconds of work before a log hears of it
 
 _enabled: ContextVar[bool | None] = ContextVar("progress", default=None)
@@ -34,6 +36,17 @@ def note(text: str) -> None:
         from tqdm import tqdm
 
         tqdm.write(text, file=sys.stderr)
+
+
+@contextmanager
+def note_if_slow(text: str) -> Iterator[None]:
+    """For work that is quick when a cache is warm."""
+    timer = threading.Timer(SLOW, copy_context().run, (note, text))
+    timer.start()
+    try:
+        yield
+    finally:
+        timer.cancel()
 
 
 @contextmanager

@@ -33,7 +33,8 @@ def table(header: Sequence[str], rows: Sequence[Sequence[Any]], labels: int = 1)
     """The first `labels` columns are set left and the rest right. A first cell that does not fit gets its own line."""
     cells = [[number(cell) for cell in row] for row in (header, *rows)]
     widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
-    widths[0] = min(widths[0], max(WIDTH - sum(widths[1:]) - 2 * len(widths[1:]), 0))
+    gap = "  " if sum(widths) + 2 * len(widths[1:]) <= WIDTH else " "
+    widths[0] = min(widths[0], max(WIDTH - sum(widths[1:]) - len(gap) * len(widths[1:]), 0))
     lines = []
     for first, *rest in cells:
         if len(first) > widths[0]:
@@ -43,5 +44,5 @@ def table(header: Sequence[str], rows: Sequence[Sequence[Any]], labels: int = 1)
             cell.ljust(width) if index < labels else cell.rjust(width)
             for index, (cell, width) in enumerate(zip([first, *rest], widths, strict=True))
         ]
-        lines.append("  ".join(padded).rstrip())
+        lines.append(gap.join(padded).rstrip())
     return "\n".join(lines)

@@ -83,9 +83,8 @@ def test_on_old_faithful_all_three_are_close_and_below_the_evidence(faithful):
 def test_with_overlap_vb_is_too_narrow_and_the_advice_says_so(overlapping):
     row, draws = overlapping.approximations.loc["vb"], overlapping.fits["gibbs"].draws
     pairs = np.corrcoef([draws["weights"][..., 0].ravel(), *draws["rates"].reshape(-1, 2).T])
-    assert row.correlation_lost == pytest.approx(
-        abs(np.triu(pairs, 1)).max(), abs=0.06
-    )  # VB's own are 0 +/- 0.016
+    # VB's own are 0 +/- 0.016.
+    assert row.correlation_lost == pytest.approx(abs(np.triu(pairs, 1)).max(), abs=0.06)
     assert row.least_sd_ratio < 0.6
     assert row.pareto_k > 0.5
     assert overlapping.advice.startswith("Use vb for means only")

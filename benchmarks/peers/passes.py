@@ -14,9 +14,8 @@ import ppmix
 
 STEPS = 5
 SHAPES = [(100_000, 2, 5, 30), (100_000, 8, 8, 15), (20_000, 32, 16, 5), (10_000, 128, 8, 2)]
-type Peer = tuple[
-    Callable[[int], Any], Callable[[Any], float]
-]  # run n steps; mean log-likelihood of the result
+# Run n steps; mean log-likelihood of the result.
+type Peer = tuple[Callable[[int], Any], Callable[[Any], float]]
 
 
 def _start(x: np.ndarray, k: int, covariance: str) -> dict[str, np.ndarray]:

@@ -25,16 +25,8 @@ from ppmix.inference.handwritten.vb import MeanField
 from ppmix.results.fit import Fit
 
 WORK, MOST_SWEEPS, LEAST_SWEEPS, POINTS = 3e9, 2000, 10, 60
-STARTS = (
-    5,
-    13,
-    21,
-    4,
-    12,
-    20,
-    0,
-    1,
-)  # as `Proposals.fresh` numbers them: random labels, random seeds, K-means
+# As `Proposals.fresh` numbers them: random labels, random seeds, K-means.
+STARTS = (5, 13, 21, 4, 12, 20, 0, 1)
 
 
 class Curve(NamedTuple):

@@ -90,9 +90,8 @@ def _with_penalised_likelihoods(found: Criteria, data: Data, options: dict[str, 
     """ICL = BIC - 2 sum log(each row's largest responsibility) (Biernacki, Celeux and Govaert, 2000)."""
     try:
         em = fit(found.model, data, "em", **options)
-    except (
-        ValueError
-    ):  # the input has been checked, so this is EM's refusal of too few distinct rows or columns
+    except ValueError:
+        # The input has been checked, so this is EM's refusal of too few distinct rows or columns.
         em = None
     if em is None or any(finding.code == "collapsed" for finding in em.result.findings):
         return replace(found, notes=("the likelihood has no maximum, so there is no BIC or ICL",))

@@ -17,9 +17,8 @@ class Stats(NamedTuple):
     exposure: np.ndarray  # (K,)       sum r * exposure
     mean: np.ndarray  # (K, D)     sum r * x / n
     squares: np.ndarray  # (K, D)     sum r * (x - mean)^2
-    cross: (
-        np.ndarray
-    )  # (K, C, C)  sum r * (x - mean) (x - mean)' below the diagonal; C is D, or 0 if not needed
+    # (K, C, C)  sum r * (x - mean) (x - mean)' below the diagonal; C is D, or 0 if not needed.
+    cross: np.ndarray
 
 
 @compiled

@@ -12,7 +12,7 @@ from ppmix.spec import Mixture, require_mixture
 
 MAX_COLUMNS = 1000
 MAX_COUNT = 1e11  # beyond it, rounding in x log(rate) - log(x!) passes a thousandth of a nat
-MAX_MAGNITUDE = 1e100  # squares and their sums must stay finite
+MAX_MAGNITUDE = 1e60  # the variance of a variance must stay finite
 
 
 @dataclass(frozen=True)

@@ -9,9 +9,8 @@ import numpy as np
 
 from ppmix.data.cells import Notation
 
-_NO_NAME = re.compile(
-    r"|Unnamed: 0(\.\d+)?|\.\.\.1|__index_level_\d+__"
-)  # as pandas, R and Arrow export an index
+# As pandas, R and Arrow export an index.
+_NO_NAME = re.compile(r"|Unnamed: 0(\.\d+)?|\.\.\.1|__index_level_\d+__")
 _INDEX_NAME = re.compile(
     r"index|level_0|row[ ._]?(names?|n[or]|number)?|(.*[ ._])?id|#|Unnamed: \d+", re.IGNORECASE
 )

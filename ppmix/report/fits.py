@@ -82,9 +82,8 @@ def _code(fit: "Fit") -> str:
 
 def fit_page(fit: "Fit") -> Page:
     diagnostics = fit.diagnostics
-    summary = fit.summary().drop(
-        columns=["ess_tail", "mcse_mean"], errors="ignore"
-    )  # they are under "Mixing"
+    # They are under "Mixing".
+    summary = fit.summary().drop(columns=["ess_tail", "mcse_mean"], errors="ignore")
     caption = "" if fit.kind == "point" else "Posterior means, with 89% equal-tailed intervals."
     return Page(
         f"{fit.model.family.capitalize()} mixture by {fit.method}",

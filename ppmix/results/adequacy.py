@@ -105,7 +105,7 @@ def _heavy_prior(fit: "Fit", typical: Arrays) -> list[Finding]:
             "heavy_prior",
             "warning",
             message,
-            "Unless that is meant, weaken it, or leave it out for one scaled to the data.",
+            "Weaken it, unless that is meant. If it is the default, a component has few rows or tied values.",
         )
     ]
 

@@ -12,9 +12,8 @@ def _measure(name: str, values: np.ndarray, **options: Any) -> np.ndarray:
     from arviz_stats.base import array_stats
 
     with warnings.catch_warnings(), np.errstate(all="ignore"):
-        warnings.simplefilter(
-            "ignore"
-        )  # a constant or a very short chain gives NaN, which is reported as such
+        # A constant or a very short chain gives NaN, which is reported as such.
+        warnings.simplefilter("ignore")
         return np.asarray(getattr(array_stats, name)(standardised(values), **options), dtype=np.float64)
 
 

@@ -279,7 +279,11 @@ class Fit(Reported):
         """What was fitted, and the verdict."""
         model, data = self.model, self.data
         structure = f", {model.covariance} covariance" if hasattr(model, "covariance") and data.d > 1 else ""
-        size = f"{data.total:,.0f} rows" if data.total % 1 == 0 else f"rows of total weight {data.total:g}"
+        size = (
+            f"{data.total:,.0f} row{'s' * (data.total != 1)}"
+            if data.total % 1 == 0
+            else f"rows of total weight {data.total:g}"
+        )
         parts = [
             f"{model.family.capitalize()} mixture, k={model.k}{structure}, fitted to {size} by {self.method}: "
             f"{'converged' if self.converged else 'NOT converged'}"

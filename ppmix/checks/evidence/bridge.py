@@ -141,9 +141,8 @@ class _Draws:
         (value, overlap), count = solve(*self.ratios(kept)), len(kept)
         if count < 3 or overlap < LEAST_OVERLAP:
             return self.importance(everyone), np.inf
-        independent = 2 / overlap - 2 / (
-            count * self.terms.shape[2]
-        )  # the variance, were the draws independent
+        # The variance, were the draws independent.
+        independent = 2 / overlap - 2 / (count * self.terms.shape[2])
         jackknife = (count - 1) * np.var([solve(*self.ratios(kept[kept != chain]))[0] for chain in kept])
         return value, float(np.sqrt(max(independent, jackknife) + self.isolation(kept) ** 2))
 

@@ -5,6 +5,7 @@ import numpy as np
 from ppmix.compiled import stats, triangular
 from ppmix.compiled.rows import Rows
 from ppmix.compiled.stats import Stats
+from ppmix.data.checked import MAX_MAGNITUDE
 from ppmix.inference.handwritten.problem import Problem, weights_of
 
 
@@ -19,6 +20,10 @@ def _dependent_column(problem: Problem, overall: Stats) -> str | None:
     if not squares.all():
         spherical = getattr(problem.model, "covariance", None) == "spherical"
         return None if spherical and squares.any() else f"{data.column(int(squares.argmin()))} is constant"
+    if squares.min() < overall.n[0] / MAX_MAGNITUDE**2:
+        raise ValueError(
+            f"{data.column(int(squares.argmin()))} varies by under {1 / MAX_MAGNITUDE:g}; change its units"
+        )
     if overall.cross.size and data.n > data.d:
         unexplained = triangular.inverse_roots(scatter_matrices(overall))[0].diagonal() ** -2 / squares
         if unexplained.min() < 1e-12 and _is_exact(problem, column := int((unexplained < 1e-12).argmax())):

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from ppmix.compiled.jit import compiled
+from ppmix.compiled.jit import compiled, inlined
 from ppmix.compiled.rows import Rows, as_rows
 from ppmix.compiled.stats import Stats
 from ppmix.data import Data
@@ -69,17 +69,15 @@ def _normal_wishart(problem: Problem, model: GaussianMixture) -> NormalWishart:
         rows = as_rows(data.x, data.weight)
         overall = rows.tally(np.zeros(data.n, np.int64), 1, 0)
     mean, total = overall.mean[0], overall.squares[0] / overall.n[0]
-    groups, variance = (
-        overall,
-        np.where(mean != 0, mean**2, 1.0),
-    )  # one distinct row has no scale but its size
+    # One distinct row has no scale but its size.
+    groups, variance = overall, np.where(mean != 0, mean**2, 1.0)
     if total.any():
         require_independent_columns(
             problem, "the default prior has no scale for it; drop it, or give a prior"
         )
         splits = max(16, 2 * model.k)
         labels = _split_greedily(rows, splits)
-        groups = rows.tally(labels, int(labels.max()) + 1, problem.family.cross)
+        groups = problem.tally(rows, labels, int(labels.max()) + 1)
         variance = _typical_variance(groups, total)
     sd = np.sqrt(np.full(d, variance.mean()) if model.covariance == "spherical" else variance)
     scale = np.linalg.inv(_pooled_correlation(groups)) / np.outer(sd, sd)
@@ -137,7 +135,7 @@ def _split_greedily(rows: Rows, splits: int) -> np.ndarray:
     return labels
 
 
-@compiled
+@inlined
 def _side(value: float, groups: Stats, group: int, column: int) -> float:
     """The distance above the group's mean. A value at the mean stays below the cut, however it was rounded."""
     deviation = value - groups.mean[group, column]
@@ -150,10 +148,8 @@ def _best_cut(rows: Rows, labels: np.ndarray, groups: Stats) -> tuple[float, int
     """The cut that most raises the BIC of the labelled rows, as (gain, group, column)."""
     k, d = groups.mean.shape
     n_above, sum_above = np.zeros((k, d)), np.zeros((k, d))
-    seen, varied = (
-        np.full((k, d, 2), np.inf),
-        np.zeros((k, d)),
-    )  # one value from each side; whether there are others
+    # One value from each side; whether there are others.
+    seen, varied = np.full((k, d, 2), np.inf), np.zeros((k, d))
     for row in range(len(labels)):
         g, weight = labels[row], rows.weight[row] if len(rows.weight) else 1.0
         for i in range(d):

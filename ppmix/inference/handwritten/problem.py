@@ -9,7 +9,7 @@ import numpy as np
 from ppmix.compiled.chunks import Chunks, Threads, row_work
 from ppmix.compiled.rows import NOTHING, Rows, as_rows
 from ppmix.compiled.seeding import draw_uniforms, seed_centres
-from ppmix.compiled.stats import Stats
+from ppmix.compiled.stats import Stats, add
 from ppmix.data import Data
 from ppmix.families import Family, family_of
 from ppmix.spec import Mixture
@@ -17,6 +17,7 @@ from ppmix.spec import Mixture
 MAX_STATISTICS = 2**25  # K D^2 for full or tied covariance
 # Simulated data often come from a small seed. Thinning them with that same stream would drop whole clusters.
 SALT = 0x5EED_7A11_9C3B_41D7
+MOST_SAMPLED_VALUES = 6_000_000  # some kernels read the whole sample in one go, which Ctrl-C must wait for
 BATCH_WORK = 1e9  # between returns to Python, for progress and Ctrl-C
 
 
@@ -62,7 +63,8 @@ class Problem:
 
     @property
     def sample_size(self) -> int:
-        return max(1500, self.model.k * max(100, 12 * self.family.cross))
+        wanted = self.model.k * max(100, 12 * self.family.cross)
+        return max(1500, min(wanted, MOST_SAMPLED_VALUES // self.data.d))
 
     @property
     def is_sampled(self) -> bool:
@@ -86,10 +88,29 @@ class Problem:
         parts = self.chunks.map(_thin, self.family, unit, centres, self.sample_size / self.data.n)
         return as_rows(*map(np.concatenate, zip(*parts, strict=True)))
 
+    def for_passes(self, rows: Rows) -> Any:
+        """These rows as they are, or in chunks if a few passes over them would keep Ctrl-C waiting."""
+        if self.passes_per_batch(rows) > 3:
+            return rows
+        weight, exposure = (part if len(part) else None for part in (rows.weight, rows.exposure))
+        return Chunks(Data(rows.x, weight, exposure), self.work, self.threads)
+
     @cached_property
     def overall(self) -> Stats:
         """The sample's statistics as one component."""
-        return self.sample.tally(np.zeros(len(self.sample.x), np.int64), 1, self.family.cross)
+        return self.tally(self.sample, np.zeros(len(self.sample.x), np.int64), 1)
+
+    def tally(self, rows: Rows, labels: np.ndarray, k: int) -> Stats:
+        """`rows.tally`, a batch at a time."""
+        cross, step = self.family.cross, 1 + int(BATCH_WORK / (1 + self.family.cross**2))
+        parts = (
+            Rows(*(part[at : at + step] for part in rows)).tally(labels[at : at + step], k, cross)
+            for at in range(0, len(labels), step)
+        )
+        sums = next(parts)
+        for part in parts:
+            add(sums, part)
+        return sums
 
 
 def weights_of(rows: Rows) -> np.ndarray:

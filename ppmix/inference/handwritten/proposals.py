@@ -15,18 +15,17 @@ from ppmix.inference.handwritten.problem import Problem
 
 
 @compiled
-def _cushioned(rows: Rows, labels: np.ndarray, k: int, cross: int, cushion: float) -> Stats:
-    """The statistics of a partition, with one row's worth of the pooled spread added so that none is degenerate."""
-    stats = rows.tally(labels, k, cross)
-    for i in range(rows.x.shape[1]):
+def _cushion(stats: Stats, rows: int, cushion: float) -> None:
+    """Add one row's worth of the pooled spread to each part of a partition, so that none is degenerate."""
+    k, d = stats.mean.shape
+    for i in range(d):
         squares, n = 0.0, 0.0
         for g in range(k):
             squares, n = squares + stats.squares[g, i], n + stats.n[g]
         for g in range(k):
             if stats.n[g] > 0:
-                stats.squares[g, i] += squares / n * min(1.0, n / len(labels))
+                stats.squares[g, i] += squares / max(n, rows)
                 stats.mean[g, i] += cushion / (stats.n[g] + 1.0)
-    return stats
 
 
 def _cluster(space: Rows, uniforms: np.ndarray, passes: int) -> np.ndarray:
@@ -55,10 +54,12 @@ class Proposals:
         if not overall.cross.size or len(self.rows.x) <= self.family.d:
             return self._standardised
         root = triangular.inverse_roots(scatter_matrices(overall))[0]
-        return as_rows(np.einsum("nj,ij->ni", self.rows.x - overall.mean, root), self.rows.weight)
+        return as_rows((self.rows.x - overall.mean) @ root.T, self.rows.weight)
 
     def _stats(self, rows: Rows, labels: np.ndarray, k: int) -> Stats:
-        return _cushioned(rows, labels, k, self.family.cross, self.family.cushion)
+        stats = self.problem.tally(rows, labels, k)
+        _cushion(stats, len(labels), self.family.cushion)
+        return stats
 
     def fresh(self, number: int) -> Stats:
         """Kinds take turns: K-means on (S)tandardised or (W)hitened rows, (R)andom seeds, random (L)abels."""

@@ -15,10 +15,10 @@ from typing import Any
 
 import numpy as np
 
-from ppmix.compiled.rows import as_rows
+from ppmix.compiled.rows import NOTHING, as_rows
 from ppmix.compiled.stats import Stats, regroup
 from ppmix.inference.handwritten.ascent import CONVERGED, UNFINISHED, Run
-from ppmix.inference.handwritten.problem import Problem
+from ppmix.inference.handwritten.problem import BATCH_WORK, Problem
 from ppmix.inference.handwritten.proposals import Proposals, cheapest_merges, without
 from ppmix.spec import Arrays
 
@@ -45,7 +45,7 @@ class Search(ABC):
         self.problem, self.rng, self.max_iter, self.tol, self.tick = problem, rng, max_iter, tol, tick
         self.k, self.propose = problem.model.k, Proposals(problem, rng)
         self.rule = cache(self.make_rule)
-        self.rows: Any = problem.sample
+        self.rows = problem.for_passes(problem.sample)
         self.restarts = 0
         self._settled: list[tuple[Run, Run]] = []  # where each optimum led, so that none is worked on twice
 
@@ -114,7 +114,7 @@ class Search(ABC):
         if n_init or self.k == 1:
             return _ranked([self._settle(run) for run in self._starts(range(8), n_init or 1)])
         # A few rows have many chance optima and cost little, so more starts must agree.
-        few = len(self.rows.x) < FEW_ROWS
+        few = len(self.problem.sample.x) < FEW_ROWS
         runs: list[Run] = []
         margin = 10 * SAME_HEIGHT if self.problem.is_sampled else SAME_HEIGHT
         for run in self._starts(range(2), max(self.first_starts, 8)):
@@ -175,12 +175,12 @@ class Search(ABC):
 
     def _members(self, stats: Stats) -> np.ndarray:
         """The likeliest component of each row of the sample."""
-        components, log_weights, _, _ = self.rule(len(arranged := self.arrange(stats).n)).step(
-            self.arrange(stats)
-        )
-        sample = self.problem.sample
-        shares = np.zeros((len(sample.x), len(arranged)))
-        sample.classify(components, log_weights, np.empty(len(sample.x)), shares)
+        stats, sample = self.arrange(stats), self.problem.sample
+        components, log_weights, _, _ = self.rule(len(stats.n)).step(stats)
+        shares, step = np.empty((len(sample.x), len(stats.n))), 1 + int(BATCH_WORK / self.problem.work)
+        for at in range(0, len(shares), step):
+            rows = as_rows(sample.x[at : at + step], None, sample.exposure[at : at + step])
+            rows.classify(components, log_weights, NOTHING, shares[at : at + step])
         return shares.argmax(axis=1)
 
     def _grow(self, stats: Stats, plainly: bool) -> Stats | None:
@@ -245,7 +245,7 @@ class Search(ABC):
         if data.n < 2 * FINE_ROWS:
             return self._enlarge(best)
         some = data.take(slice(None, None, data.n // FINE_ROWS))
-        self.rows = as_rows(some.x, some.weight, some.exposure)
+        self.rows = self.problem.for_passes(as_rows(some.x, some.weight, some.exposure))
         before = self._climb(Run(best.gathered, best.gathered), LOOK)
         after, self.rows = self._enlarge(before), self.problem.rows
         return (after is not before and self._improves(after.gathered, best, LOOK)) or best

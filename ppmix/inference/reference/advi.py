@@ -137,7 +137,6 @@ def _fit(
     if full_rank and (size := free_numbers(model, data.d) - 1) > MAX_FULL_RANK:
         raise ValueError(f"{name} takes at most {MAX_FULL_RANK:,} parameters, got {size:,}; use advi or vb")
     density = Density(model, data.in_memory(name), starts.centre)
-    progress.note(f"Compiling PyMC's {name} step, which is slow the first time")
     target, began = _Scaled(density, starts.centre), time.perf_counter()
     with interpreted(), progress.bar(name, None, "step") as advance, np.errstate(all="ignore"):
         optimiser = _Optimiser(full_rank, target, rng)

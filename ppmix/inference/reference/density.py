@@ -52,8 +52,8 @@ class Density:
         key = (model.family, getattr(model, "covariance", None), model.weights, self.k, self.d, latent)
         if key not in _compiled:
             form = "latent" if latent else "marginal"
-            progress.note(f"Compiling PyMC's {form} {model.family} model, which is slow the first time")
-            _compiled[key] = Native(*density_graph(built, model, self.size))
+            with progress.note_if_slow(f"Compiling PyMC's {form} {model.family} model; later runs reuse it."):
+                _compiled[key] = Native(*density_graph(built, model, self.size))
         self.native, self.compile_seconds = _compiled[key], time.perf_counter() - began
 
     def flatten(self, params: Arrays) -> np.ndarray:
