@@ -37,6 +37,11 @@ def poisson(k=3, **more):
 
 
 CASES = {name: (gaussian(name), POINTS, None) for name in SCALES} | {
+    "tied, whitened once": (
+        GaussianMixture(3, 0.8, NormalWishart(1.0, 0.4, 5.5, 0.4), "tied"),
+        np.column_stack([POINTS, COUNTS / 4]),
+        None,
+    ),
     "poisson": (poisson(), COUNTS, None),
     "exposure": (poisson(), COUNTS, EXPOSURE),
 }
@@ -118,7 +123,7 @@ def test_with_one_component_the_elbo_is_the_evidence_and_the_predictive_is_exact
     fit = ppmix.fit(model, x, "vb", exposure=exposure, seed=0)
     assert fit.objective == pytest.approx(exact.log_evidence(model, x, exposure), abs=1e-9)
     assert fit.params["weights"].tolist() == [1.0]
-    new = np.array([[0.0, 1.0], [4.0, 7.0]])
+    new = np.tile([[0.0, 1.0], [4.0, 7.0]], x.shape[1] // 2)
     scores = fit.score_samples(new, exposure=None if exposure is None else 1)
     np.testing.assert_allclose(np.exp(scores), exact.predictive(model, x, new, exposure), rtol=1e-9)
 

@@ -7,9 +7,10 @@ import numpy as np
 import pymc as pm
 import pytest
 from cases import ROOT
+from pymc.model.transform.conditioning import remove_value_transforms
 from pytensor.compile.mode import Mode
 from scipy import stats
-from scipy.special import logsumexp
+from scipy.special import digamma, logsumexp
 
 import ppmix
 
@@ -218,3 +219,50 @@ def test_the_specs_import_nothing_of_ours_but_the_spec():
 def test_one_module_imports_the_specs():
     sources = (ROOT / "ppmix").rglob("*.py")
     assert [path.name for path in sources if "from ppmix.models" in path.read_text()] == ["specs.py"]
+
+
+@pytest.mark.parametrize("name", ["full", "counts"])
+def test_vbs_elbo_is_the_mean_of_pymcs_density_over_q(name):
+    """q is rebuilt here from VB's statistics by the textbook's formulas, and sampled with SciPy."""
+    model, x, _ = CASES[name]
+    fit, rng = ppmix.fit(model, x, "vb", seed=0), np.random.default_rng(1)
+    sums, prior, d = fit.result.stats, model.prior, x.shape[1]
+    q_weights, factors = stats.dirichlet(model.alpha + sums.n), []
+    scores = np.tile(digamma(model.alpha + sums.n), (len(x), 1))
+    for k, n in enumerate(sums.n):
+        if name == "counts":
+            a, b = prior.shape + n * sums.mean[k], prior.rate + n
+            scores[:, k] += x @ (digamma(a) - np.log(b)) - (a / b).sum()
+            factors.append(stats.gamma(a, scale=1 / b))
+            continue
+        beta, dof, gap = prior.beta + n, prior.dof + n, sums.mean[k] - prior.mean
+        scatter = np.diag(sums.squares[k]) + sums.cross[k] + sums.cross[k].T
+        scale = np.linalg.inv(
+            np.linalg.inv(prior.scale) + scatter + prior.beta * n / beta * np.outer(gap, gap)
+        )
+        mean, log_det = prior.mean + n / beta * gap, digamma((dof - np.arange(d)) / 2).sum()
+        distance = np.einsum("ni,ij,nj->n", x - mean, scale, x - mean)
+        scores[:, k] += (log_det + np.linalg.slogdet(scale)[1] - d / beta - dof * distance) / 2
+        factors.append((stats.wishart(dof, scale), mean, beta))
+    log_r = scores - logsumexp(scores, axis=1, keepdims=True)
+    logp = remove_value_transforms(ppmix.to_pymc(model, x, "latent")).compile_logp(mode=QUICK)
+
+    def log_ratio():
+        labels = (log_r + rng.gumbel(size=log_r.shape)).argmax(axis=1)
+        point = {"labels": labels, "weights": q_weights.rvs(random_state=rng)[0]}
+        log_q = log_r[np.arange(len(x)), labels].sum() + q_weights.logpdf(point["weights"])
+        for factor in factors:
+            if name == "counts":
+                drawn = {"rates": factor.rvs(random_state=rng)}
+                log_q += factor.logpdf(drawn["rates"]).sum()
+            else:
+                precision = factor[0].rvs(random_state=rng)
+                normal = stats.multivariate_normal(factor[1], np.linalg.inv(factor[2] * precision))
+                drawn = {"precisions": precision, "means": normal.rvs(random_state=rng)}
+                log_q += factor[0].logpdf(precision) + normal.logpdf(drawn["means"])
+            point |= {key: np.array([*point.get(key, []), value]) for key, value in drawn.items()}
+        return logp(point) - log_q
+
+    ratios = np.array([log_ratio() for _ in range(500)])
+    assert stats.sem(ratios) < 0.2
+    assert ratios.mean() == pytest.approx(fit.objective, abs=4 * stats.sem(ratios))
