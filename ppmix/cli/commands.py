@@ -221,7 +221,7 @@ def validate(
         ),
     ] = None,
     calls: Annotated[int | None, Option(help="Calls of the step before a pass.")] = None,
-    max_seconds: Annotated[float | None, Option(help="Stop after this much CPU time; by default 15.")] = None,
+    max_seconds: Annotated[float | None, Option(help="Stop after this much CPU time; by default 13.")] = None,
     level: Annotated[float | None, Option(help="The chance of a false alarm; by default 0.001.")] = None,
     rows: Annotated[int | None, Option(help="Fix the number of simulated rows.")] = None,
     seed: Seed = None,
