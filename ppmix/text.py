@@ -29,8 +29,8 @@ def number(value: Any, error: float = float("nan")) -> str:
     return f"{value:.0f}" if 10 ** (digits - 1) <= abs(value) < 1e7 else f"{value:#.{digits}g}"
 
 
-def table(header: Sequence[str], rows: Sequence[Sequence[Any]], labels: int = 1) -> str:
-    """The first `labels` columns are set left and the rest right. A first cell that does not fit gets its own line."""
+def table(header: Sequence[str], rows: Sequence[Sequence[Any]]) -> str:
+    """The first column is set left and the rest right. A first cell that does not fit gets its own line."""
     cells = [[number(cell) for cell in row] for row in (header, *rows)]
     widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
     gap = "  " if sum(widths) + 2 * len(widths[1:]) <= WIDTH else " "
@@ -40,9 +40,6 @@ def table(header: Sequence[str], rows: Sequence[Sequence[Any]], labels: int = 1)
         if len(first) > widths[0]:
             lines.append(paragraph(first))
             first = ""
-        padded = [
-            cell.ljust(width) if index < labels else cell.rjust(width)
-            for index, (cell, width) in enumerate(zip([first, *rest], widths, strict=True))
-        ]
-        lines.append(gap.join(padded).rstrip())
+        padded = [cell.rjust(width) for cell, width in zip(rest, widths[1:], strict=True)]
+        lines.append(gap.join([first.ljust(widths[0]), *padded]).rstrip())
     return "\n".join(lines)

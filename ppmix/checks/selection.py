@@ -28,6 +28,7 @@ from ppmix.inference.result import require_room
 from ppmix.results.fit import Fit
 from ppmix.results.fitting import fit, method_named
 from ppmix.results.options import checked_options, checked_seed
+from ppmix.results.records import plain
 from ppmix.results.reported import Reported
 from ppmix.spec import MAX_COMPONENTS, Covariance, GaussianMixture, Mixture, spec_to_dict, whole_number
 
@@ -165,15 +166,8 @@ class Selection(Reported):
 
     def to_dict(self) -> dict[str, Any]:
         """JSON-ready; a missing figure is None."""
-        table = [
-            {
-                name: value if isinstance(value, str) or np.isfinite(value) else None
-                for name, value in row.items()
-            }
-            for row in self._rows
-        ]
         verdict = {"k": self.k, "decided": self.decided, "headline": self.headline, "notes": self.notes}
-        return verdict | {"model": spec_to_dict(self.model), "seed": self.seed, "table": table}
+        return verdict | {"model": spec_to_dict(self.model), "seed": self.seed, "table": plain(self._rows)}
 
     def plot(self) -> "Figure":
         """Each criterion against K."""

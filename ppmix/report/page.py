@@ -32,7 +32,6 @@ class Remark(NamedTuple):
 class Picture(NamedTuple):
     title: str
     draw: Callable[[], "Figure"]  # not called for a notebook
-    caption: str = ""
 
 
 class Table(NamedTuple):
