@@ -88,8 +88,8 @@ class _Mixture(DensityMixin, BaseEstimator):
         options = {name: value for name, value in options.items() if value is not None} | (self.options or {})
         rest = {"sample_weight": sample_weight, "exposure": exposure, "progress": bool(self.verbose)}
         self.fit_: Fit = fit(model, data, self.method, seed=self._seed(), **rest, **options)
-        # Spares the full diagnostics.
-        mixed = self.fit_.kind == "sampler" and self.fit_.posterior.good_enough()
+        # These two go on until they converge, and asking them again is quicker than the full diagnostics.
+        mixed = self.method in ("gibbs", "collapsed") and self.fit_.posterior.good_enough()
         if not mixed and not self.converged_:
             findings = self.fit_.diagnostics if self.fit_.kind == "sampler" else self.fit_.result.findings
             problems = " ".join(str(finding) for finding in findings if finding.severity == "problem")

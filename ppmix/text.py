@@ -1,7 +1,7 @@
 """Results as text for an 80-column terminal."""
 
 import textwrap
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 WIDTH = 79
@@ -10,6 +10,11 @@ WIDTH = 79
 def printable(text: Any) -> str:
     """Users' text with its control characters spelled out, so that a terminal shows it and does not obey it."""
     return "".join(c if c.isprintable() else c.encode("unicode_escape").decode() for c in str(text))
+
+
+def listed(items: Iterable[Any]) -> str:
+    *rest, last = map(str, items)
+    return f"{', '.join(rest)} and {last}" if rest else last
 
 
 def paragraph(text: str, lead: str = "") -> str:

@@ -229,3 +229,22 @@ def test_ctrl_c_exits_quietly():
         finally:
             process.kill()
     assert (process.returncode, out) == (130, "") and "Traceback" not in err
+
+
+def test_a_code_far_down_a_large_file_keeps_its_zeros(tmp_path):
+    x = np.random.default_rng(0).normal(size=20_000)
+    frame = pd.DataFrame({"x": x, "site": ["12345"] * 19_999 + ["00123"]})
+    frame.to_csv(tmp_path / "rows.csv", index=False)
+    ppmix.fit(ppmix.GaussianMixture(1), frame[["x"]], "em").save(tmp_path / "fit.nc")
+    assert (
+        main(
+            [
+                "predict",
+                *(str(tmp_path / name) for name in ("fit.nc", "rows.csv")),
+                "--out",
+                str(tmp_path / "out.csv"),
+            ]
+        )
+        == 0
+    )
+    assert pd.read_csv(tmp_path / "out.csv", dtype=str)["site"].tolist() == frame["site"].tolist()

@@ -201,3 +201,10 @@ def test_bad_draws_are_explained():
     draws["covariances"][1, 5, 0] *= -1
     with pytest.raises(ValueError, match=r"positive definite.*\(1, 5, 0\)"):
         diagnose(draws)
+
+
+def test_weights_that_never_move_are_noticed_for_counts_too():
+    x = dataset("insect_sprays")["count"]
+    fit = ppmix.fit(PoissonMixture(2), x, seed=0)
+    draws = fit.draws | {"weights": np.full_like(fit.draws["weights"], 0.5)}
+    assert "frozen" in ppmix.diagnose(fit.model, x, draws).codes

@@ -218,3 +218,8 @@ def test_bad_options_are_named(method, options, error, cause):
 def test_a_point_estimate_says_that_it_has_no_draws():
     with pytest.raises(ValueError, match="point estimate"):
         _ = run(GaussianMixture(2), FAITHFUL, "em").idata
+
+
+def test_a_fractional_weight_is_located_before_equal_counts_are_grouped():
+    with pytest.raises(ValueError, match=r"row 2 has 0\.5"):
+        ppmix.fit(PoissonMixture(2), [7, 1, 1, 1], sample_weight=[1, 1, 0.5, 0.5])

@@ -20,10 +20,11 @@ from ppmix.checks.validation.mixtures import joints
 from ppmix.checks.validation.quantities import Quantity, quantities
 from ppmix.checks.validation.result import Crash, Validation
 from ppmix.checks.validation.run import checked_level
-from ppmix.checks.validation.wording import figure, listed
+from ppmix.checks.validation.wording import figure
 from ppmix.results.convergence import ess_bulk
 from ppmix.results.options import checked_seed
 from ppmix.spec import Arrays, Mixture, require_mixture, whole_number
+from ppmix.text import listed
 
 ROWS = 30
 MOST_DRAWS, MOST_RANKS = 300, 100

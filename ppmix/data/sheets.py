@@ -212,6 +212,7 @@ def _fill_quickly(
 ) -> bool:
     """Let Arrow read a regular file, with one line to a row. Anything else is left to `_fill`, which explains."""
     import pyarrow as pa
+    from pyarrow import compute
     from pyarrow import csv as arrow
 
     if (
@@ -226,18 +227,31 @@ def _fill_quickly(
         sheet.notation.kind(column) == "numbers" and not any(map(_CODE.match, column)) for column in cells
     ]
     types = {str(at): pa.float64() if each else pa.string() for at, each in enumerate(numeric)}
-    try:
-        table = arrow.read_csv(
-            pa.py_buffer(text.encode()),
-            arrow.ReadOptions(skip_rows=start, column_names=list(types)),
+    encoded = pa.py_buffer(text.encode())
+
+    def read(types: dict[str, Any]) -> Any:
+        return arrow.read_csv(
+            encoded,
+            arrow.ReadOptions(skip_rows=start, column_names=list(map(str, range(len(cells))))),
             arrow.ParseOptions(delimiter=separator),
             arrow.ConvertOptions(
-                column_types=types, decimal_point=sheet.notation.decimal, null_values=["", "NA"]
+                column_types=types, include_columns=list(types), decimal_point=sheet.notation.decimal,
+                null_values=["", "NA"],
             ),
-        )
+        )  # fmt: skip
+
+    try:
+        table = read(types)
     except pa.ArrowInvalid:
         return False
     columns = [column.to_numpy() for column in table.columns]
+    # A code such as 00123 may first appear below the head, in any column of whole numbers.
+    for at in (
+        at for at, each in enumerate(numeric) if each and not (np.floor(columns[at]) < columns[at]).any()
+    ):
+        written = read({str(at): pa.string()}).column(0)
+        if compute.any(compute.match_substring_regex(written, f"^(?:{_CODE.pattern})")).as_py():
+            columns[at] = written.to_numpy()
     blank = np.logical_and.reduce([np.isnan(column) for column in columns if column.dtype.kind == "f"])
     if len(table) != text.count("\n") + 1 - start or blank.any():
         return False

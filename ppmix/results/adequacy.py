@@ -13,6 +13,7 @@ from ppmix.inference.result import Finding
 from ppmix.results import relabel, scoring
 from ppmix.results.posterior import typical_exposure
 from ppmix.spec import Arrays, Gamma
+from ppmix.text import listed
 
 if TYPE_CHECKING:
     from ppmix.results.fit import Fit
@@ -32,11 +33,6 @@ def findings(fit: "Fit") -> list[Finding]:
     return found + _heavy_prior(fit, typical) + _predictive_check(fit)
 
 
-def _listed(numbers: np.ndarray) -> str:
-    *first, last = map(str, numbers)
-    return f"{', '.join(first)} and {last}" if first else last
-
-
 def _empty(fit: "Fit") -> np.ndarray:
     if fit.sampled is not None:
         return fit.sampled.emptiness >= 0.1
@@ -48,7 +44,7 @@ def _empty_findings(fit: "Fit", empty: np.ndarray) -> list[Finding]:
         return []
     subject = "Components {} are" if empty.sum() > 1 else "Component {} is"
     state = "empty" if fit.sampled is None else "often empty"
-    message = f"{subject.format(_listed(np.flatnonzero(empty)))} {state}: such summaries mean little."
+    message = f"{subject.format(listed(np.flatnonzero(empty)))} {state}: such summaries mean little."
     remedy = "Lower k, or let ppmix.select choose it."
     return [Finding("empty_components", "warning", message, remedy)]
 

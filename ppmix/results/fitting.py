@@ -91,8 +91,10 @@ class _Judge:
 
     def enough(self, result: Result) -> bool:
         assert result.draws is not None
-        free = label_free(self.model, result.draws, result.sample_stats)
-        return good_enough(np.array(list(free.values()))) and self.relabelled(result).good_enough()
+        if self.model.weights == "dirichlet_process":  # nothing else is judged, so relabelling can wait
+            free = label_free(self.model, result.draws, result.sample_stats)
+            return good_enough(np.array(list(free.values())))
+        return self.relabelled(result).good_enough()
 
 
 def _run(
@@ -106,6 +108,7 @@ def _run(
         result = run(problem.model, data, modes, rng, **given)
         result.findings += modes.findings()
     elif METHODS[method] == "handwritten.chains":
+        data.require_whole_weights(method)
         result = run(problem, rng, judge.enough, **given)
     else:
         return run(problem, rng, **given), None

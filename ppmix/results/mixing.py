@@ -34,10 +34,9 @@ def measure(posterior: Posterior) -> tuple[list[str], Arrays]:
 def findings(posterior: Posterior, names: list[str], measures: Arrays, budgeted: bool) -> list[Finding]:
     values = _values(posterior)
     judged = np.append(posterior.meaningful, [True] * len(posterior.label_free))
-    judged[0] &= posterior.model.k > 1  # the only weight is always 1
-    if (
-        (frozen := judged & ~convergence.varies(values)).any() and posterior.model.family == "gaussian"
-    ) or frozen.all():
+    constant, first = ~convergence.varies(values), values[:, 0, 0]
+    # A weight of 1, or a rate too small for a float, is constant with good reason.
+    if (frozen := judged & constant & (first != 1) & (abs(first) > 1e-200)).any():
         message = f"{names[frozen.argmax()]} has the same value in every draw."
         return [
             Finding(
@@ -47,7 +46,7 @@ def findings(posterior: Posterior, names: list[str], measures: Arrays, budgeted:
                 "Check that the sampler updates it, and stores a copy of each draw.",
             )
         ]
-    judged &= ~frozen
+    judged &= ~constant
     remedy = "The sampler stopped at its budget; set draws to go further." if budgeted else "Take more draws."
     r_hat = np.where(judged, np.nan_to_num(measures["r_hat"]), 0)
     ess = np.where(judged, np.nan_to_num(np.minimum(measures["ess_bulk"], measures["ess_tail"])), np.inf)

@@ -81,7 +81,8 @@ class Posterior:
         return label_free(self.model, self.draws, self.sample_stats)
 
     def good_enough(self) -> bool:
-        return convergence.good_enough(self.scalars.values[self.meaningful])
+        watched = [*self.label_free.values(), *self.scalars.values[self.meaningful]]
+        return convergence.good_enough(np.array(watched))
 
 
 def label_free(model: Mixture, draws: Arrays, sample_stats: Arrays) -> Arrays:

@@ -8,7 +8,8 @@ from ppmix.checks.validation.blame import Suspect
 from ppmix.checks.validation.ledger import Statistic
 from ppmix.checks.validation.sensitivity import sensitivity
 from ppmix.checks.validation.trial import Trial
-from ppmix.checks.validation.wording import element, finding, listed
+from ppmix.checks.validation.wording import element, finding
+from ppmix.text import listed
 
 # So many moves were due, and none came, before a variable is called stuck.
 OVERDUE = 50

@@ -13,6 +13,7 @@ from ppmix.checks.validation.residuals import residuals, tables
 from ppmix.checks.validation.spaces import Definite
 from ppmix.checks.validation.trial import Trial
 from ppmix.spec import Arrays
+from ppmix.text import listed
 
 # Of two words round a slash, the first is for a negative z.
 PHRASES = {
@@ -37,11 +38,6 @@ PHRASES = {
 
 def _phrase(kind: str, z: float) -> str:
     return re.sub(r"(\w+)/(\w+)", lambda pair: pair[1 + (z > 0)].replace("_", " "), PHRASES[kind])
-
-
-def listed(names: Iterable[str]) -> str:
-    *rest, last = names
-    return f"{', '.join(rest)} and {last}" if rest else last
 
 
 def element(name: str, place: Iterable[Any]) -> str:

@@ -111,7 +111,6 @@ def gibbs(
     problem: Problem, rng: np.random.Generator, enough: Enough, *,
     chains: int = 4, draws: int | None = None, tune: int | None = None,
 ) -> Result:  # fmt: skip
-    problem.data.require_whole_weights("gibbs")
     runner = Chains(Gibbs, problem, problem.passes_per_batch(problem.rows))
     return runner.run(partial(Chain, problem.rows), rng, enough, chains, draws, tune)
 

@@ -25,7 +25,7 @@ from ppmix.spec import Arrays
 MORE_STARTS, FINALISTS = 28, 4
 MOST_RESTARTS, FEW_ROWS, FINE_ROWS = 5, 1000, 50_000
 GLANCE, LOOK = 10, 60  # passes spent on a doubtful start, and on a promising one
-SAME_HEIGHT, ROUGHLY = 0.05, 0.01  # nats
+SAME_HEIGHT, ROUGHLY, CONTENDING = 0.05, 0.01, 10.0  # nats
 
 
 class Search(ABC):
@@ -230,11 +230,13 @@ class Search(ABC):
 
     def _on_all_rows(self, runs: list[Run]) -> list[Run]:
         """Optima that the sample could not tell apart are ranked again on all the rows."""
-        noise = 3 + self.problem.family.free_parameters(2) / 2
-        close = [run for run in distinct(runs)[:3] if run.value >= runs[0].value - noise]
+        noise = 10 * len(self.problem.sample.x) ** 0.5  # two optima may differ by a few nats on each row
+        close = [run for run in distinct(runs)[:FINALISTS] if run.value >= runs[0].value - noise]
         runs = [Run(run.gathered, run.gathered) for run in close]
         if len(runs) > 1:
-            runs = _ranked([self._climb(run, GLANCE) for run in runs])
+            runs = _ranked([self._climb(run, 4, leaps=False) for run in runs])
+            near = runs[0].value - CONTENDING
+            runs = _ranked([self._climb(run, GLANCE) if _may_reach(run, near) else run for run in runs])
         if self.shrinks and len(self._occupied(runs[0]).n) < self.k:
             runs[0] = self._split_finely(self._climb(runs[0], LOOK))
         return runs

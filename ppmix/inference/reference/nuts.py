@@ -1,6 +1,5 @@
 """NUTS on the PyMC specs: nutpie on the marginal form, and PyMC's step methods on the latent form."""
 
-import os
 from collections.abc import Callable
 from concurrent.futures import CancelledError, ThreadPoolExecutor, wait
 from contextlib import suppress
@@ -13,6 +12,7 @@ from numba import njit
 from pymc.blocking import RaveledVars
 
 from ppmix import progress
+from ppmix.compiled.chunks import all_cores
 from ppmix.data import Data
 from ppmix.inference.reference.bridge import as_model, interpreted
 from ppmix.inference.reference.coordinates import Coordinates
@@ -42,7 +42,7 @@ def nuts(
     # One call of nutpie for each chain: it would give all of its own chains the same start.
     with (
         progress.bar("nuts", chains * (tune + draws), "draw") as advance,
-        ThreadPoolExecutor(min(chains, cores or os.cpu_count() or 1)) as pool,
+        ThreadPoolExecutor(min(chains, cores or all_cores())) as pool,
     ):
         try:
             runs = [pool.submit(_chain, frame, int(rng.integers(2**63)), options) for frame in frames]
