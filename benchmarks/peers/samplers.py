@@ -75,6 +75,14 @@ def _alike(ours: np.ndarray, theirs: np.ndarray) -> bool:
     return bool((abs(ours.mean(axis=(0, 1)) - theirs.mean(axis=(0, 1))) < 0.5 * ours.std(axis=(0, 1))).all())
 
 
+def _typical(sample: Any, warm: bool) -> tuple[float, Any]:
+    """The median of three seeds: now and then a chain strays into a minor mode, and its run is worth little."""
+    runs = (timed(partial(sample, seed), warm=warm and seed == 0, budget=0.3) for seed in range(3))
+    return sorted(
+        ((1000 * seconds / _effective(draws), draws) for seconds, draws in runs), key=lambda run: run[0]
+    )[1]
+
+
 def effective_draws() -> Iterator[Row]:
     """Seconds for a thousand effective draws, over the whole warm call with its defaults."""
     for case, x, k in _sets():
@@ -83,22 +91,13 @@ def effective_draws() -> Iterator[Row]:
         compiled = nutpie.compile_pymc_model(
             idiomatic, default_initialization_strategy="support_point", jitter_rvs=set()
         )
-        seconds, trace = timed(
-            partial(nutpie.sample, compiled, chains=4, cores=1, seed=0, progress_bar=False), budget=3
-        )
-        theirs = 1000 * seconds / _effective(trace.posterior)
+        sample = partial(nutpie.sample, compiled, chains=4, cores=1, progress_bar=False)
+        theirs, trace = _typical(lambda seed, sample=sample: sample(seed=seed).posterior, warm=False)
         for method, target in (("gibbs", 50), ("nuts", 1)):
-            seconds, fit = timed(partial(ppmix.fit, model, x, method, cores=1, seed=0), budget=3)
-            same = _alike(fit.draws["means"], trace.posterior["means"].values)
-            yield Row(
-                f"{method}, 1000 effective draws",
-                case,
-                "nutpie",
-                1000 * seconds / _effective(fit.draws),
-                theirs,
-                target,
-                same,
-            )
+            fit = partial(ppmix.fit, model, x, method, cores=1)
+            ours, draws = _typical(lambda seed, fit=fit: fit(seed=seed).draws, warm=True)
+            same = _alike(draws["means"], trace["means"].values)
+            yield Row(f"{method}, 1000 effective draws", case, "nutpie", ours, theirs, target, same)
 
 
 def sweeps() -> Iterator[Row]:

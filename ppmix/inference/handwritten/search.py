@@ -231,12 +231,18 @@ class Search(ABC):
     def _on_all_rows(self, runs: list[Run]) -> list[Run]:
         """Optima that the sample could not tell apart are ranked again on all the rows."""
         noise = 10 * len(self.problem.sample.x) ** 0.5  # two optima may differ by a few nats on each row
-        close = [run for run in distinct(runs)[:FINALISTS] if run.value >= runs[0].value - noise]
+        optima = distinct([runs[0], *(run for run in runs[1:] if run.outcome == CONVERGED)])
+        close = [run for run in optima[:FINALISTS] if run.value >= runs[0].value - noise]
         runs = [Run(run.gathered, run.gathered) for run in close]
         if len(runs) > 1:
-            runs = _ranked([self._climb(run, 4, leaps=False) for run in runs])
-            near = runs[0].value - CONTENDING
-            runs = _ranked([self._climb(run, GLANCE) if _may_reach(run, near) else run for run in runs])
+            runs = _ranked([self._climb(run, 2) for run in runs])
+            # Two passes recover most of what the sample cost an optimum, which is about its first gain.
+            near = [
+                run
+                for run in runs
+                if run.history and 2 * run.value - run.history[0] > runs[0].value - CONTENDING
+            ]
+            runs = _ranked([self._climb(run, GLANCE) for run in near]) if len(near) > 1 else runs
         if self.shrinks and len(self._occupied(runs[0]).n) < self.k:
             runs[0] = self._split_finely(self._climb(runs[0], LOOK))
         return runs
