@@ -249,3 +249,11 @@ def test_advi_does_not_take_a_flat_tail_for_convergence():
 def test_bad_options_and_limits_are_refused(method, options, message):
     with pytest.raises(ValueError, match=message):
         fitted(method, POISSON, COUNTS, **options)
+
+
+def test_nuts_runs_on_when_its_default_run_has_not_converged(reference, monkeypatch):
+    monkeypatch.setattr("ppmix.results.fitting._Judge.enough", lambda self, result: False)
+    monkeypatch.setattr("ppmix.results.fitting.MORE_DRAWS", 50)
+    longer = ppmix.fit(reference.model, reference.data, "nuts", seed=reference.seed)
+    assert longer.idata["sample_stats"]["diverging"].shape == (4, 2050)
+    np.testing.assert_allclose(longer.draws["weights"][:, :2000], reference.draws["weights"])

@@ -36,6 +36,10 @@ METHODS = {
 }
 
 
+# One stray into a minor mode can spoil NUTS's default run. On small data it then takes this many more draws a chain.
+SMALL_PASS, MORE_DRAWS = 2e5, 8000
+
+
 def method_named(method: str) -> Callable[..., Result]:
     one_of("method", method, tuple(METHODS))
     return getattr(import_module(f"ppmix.inference.{METHODS[method]}"), method)
@@ -97,6 +101,15 @@ class _Judge:
         return self.relabelled(result).good_enough()
 
 
+def _joined(first: Result, second: Result) -> Result:
+    """Each chain's two runs, end to end. Dropping the first would hide the very mode that it strayed into."""
+    draws, stats = (
+        {name: np.concatenate([a[name], b[name]], axis=1) for name in a}
+        for a, b in ((first.draws or {}, second.draws or {}), (first.sample_stats, second.sample_stats))
+    )
+    return replace(first, draws=draws, sample_stats=stats)
+
+
 def _run(
     method: str, problem: Problem, data: Data, rng: np.random.Generator, options: dict[str, Any]
 ) -> tuple[Result, Posterior | None]:
@@ -106,6 +119,9 @@ def _run(
         data = data.in_memory(method)
         modes = Modes.find(problem, rng)
         result = run(problem.model, data, modes, rng, **given)
+        small = data.n * problem.work < SMALL_PASS
+        if method == "nuts" and "draws" not in given and small and not judge.enough(result):
+            result = _joined(result, run(problem.model, data, modes, rng, **given, draws=MORE_DRAWS))
         result.findings += modes.findings()
     elif METHODS[method] == "handwritten.chains":
         data.require_whole_weights(method)
