@@ -40,6 +40,10 @@ def lines(ax, gid):
     return [line for line in ax.lines if line.get_gid() == gid]
 
 
+def ellipses(ax):
+    return next(each for each in ax.collections if each.get_gid() == "ellipse")
+
+
 def bars(ax):
     """For each colour, the bins' edges and its own heights."""
     steps = [patch for patch in ax.patches if isinstance(patch, StepPatch)]
@@ -112,9 +116,9 @@ def test_points_mix_their_components_colours(faithful):
         to_rgb(colour(k)) for k in range(2)
     ]
     np.testing.assert_allclose(points.get_facecolors()[:, :3], expected, atol=1e-9)
-    for k, line in enumerate(lines(ax, "ellipse")):
-        assert line.get_color() == colour(k)
-        np.testing.assert_allclose(line.get_xydata()[1:].mean(axis=0), faithful.params["means"][k], rtol=0.01)
+    assert list(map(to_hex, ellipses(ax).get_colors())) == [colour(0), colour(1)]
+    middles = [outline[1:].mean(axis=0) for outline in ellipses(ax).get_segments()]
+    np.testing.assert_allclose(middles, faithful.params["means"], rtol=0.01)
 
 
 @pytest.mark.parametrize("columns", [1, 2])
@@ -140,7 +144,7 @@ def test_of_many_columns_the_telling_ones_are_shown():
 
 def test_empty_components_are_left_out():
     figure = ppmix.fit(GaussianMixture(6, alpha=0.01), dataset("faithful"), "vb", seed=0).plot()
-    assert len(lines(figure.axes[0], "ellipse")) == 2
+    assert len(ellipses(figure.axes[0]).get_segments()) == 2
     assert "4 mostly empty" in figure.get_supxlabel()
 
 
@@ -202,10 +206,10 @@ def test_column_names_stay_text():
 def test_traces_and_forests_keep_the_colours(faithful):
     draws = faithful.draws["weights"]
     traces = faithful.plot("trace").axes[0].lines
-    assert len(traces) == 8
-    for line in traces:
-        k = [colour(0), colour(1)].index(line.get_color())
-        assert any(np.array_equal(line.get_ydata(), chain) for chain in draws[..., k])
+    assert [line.get_color() for line in traces] == [colour(0), colour(1)]
+    for k, line in enumerate(traces):
+        np.testing.assert_array_equal(line.get_ydata(), draws[..., k].ravel())
+        np.testing.assert_array_equal(np.floor(line.get_xdata() + 0.5), np.arange(4).repeat(300))
     spans = {
         (to_hex(line.get_color()), *np.round(line.get_xdata(), 2))
         for line in faithful.plot("forest").axes[0].lines
@@ -221,8 +225,8 @@ def test_a_stuck_chain_shows_in_its_ranks_and_divergences_in_its_trace(faithful)
     fit = adopt("mine", faithful.model, faithful.data, given, 0)
     eruptions = drawn(fit.plot("rank", columns="eruptions")).axes[2]
     assert max(np.abs(line.get_ydata()).max() for line in eruptions.lines) > 0.7
-    marks = np.concatenate([each.get_offsets() for each in fit.plot("trace").axes[0].collections])
-    assert set(marks[:, 0]) == {7}
+    marks = fit.plot("trace").axes[0].collections[0].get_offsets()
+    assert marks[:, 0].tolist() == [pytest.approx(7 / 300 - 0.5)]
     assert "NOT converged" in fit.plot().get_suptitle()
 
 

@@ -3,6 +3,7 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass, fields
 from functools import cached_property
+from itertools import compress
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -14,6 +15,7 @@ from ppmix.checks.approximations import Assessment, advise, as_text, assess, qui
 from ppmix.checks.evidence import Evidence
 from ppmix.data import as_data
 from ppmix.inference.handwritten.priors import with_prior
+from ppmix.inference.result import Finding
 from ppmix.results import records, relabel, summary
 from ppmix.results.diagnostics import adopt
 from ppmix.results.fit import KINDS, Fit
@@ -48,6 +50,11 @@ class Comparison(Reported):
         """ "agrees", "disagrees" or "inconclusive", for each sampler but the reference."""
         return {name: verdict.word for name, verdict in self.judged.items()}
 
+    @property
+    def _judged_names(self) -> list[str]:
+        posterior = self.fits[self.reference].posterior
+        return list(compress(posterior.scalars.names, posterior.meaningful))
+
     @cached_property
     def table(self) -> "pd.DataFrame":
         """A row for each parameter and method. `error_in_sd` and `sd_ratio` are against the reference."""
@@ -65,9 +72,7 @@ class Comparison(Reported):
     @cached_property
     def overview(self) -> "pd.DataFrame":
         """A row for each method, with its worst figures over the parameters that mean something."""
-        posterior = self.fits[self.reference].posterior
-        judged = np.array(posterior.scalars.names)[posterior.meaningful]
-        table = self.table[self.table.index.get_level_values("parameter").isin(judged)]
+        table = self.table[self.table.index.get_level_values("parameter").isin(self._judged_names)]
         worst = (
             table.assign(error_in_sd=table["error_in_sd"].abs())
             .groupby(level="method")
@@ -169,15 +174,9 @@ class Comparison(Reported):
 
     def _means_text(self) -> str:
         """Posterior means, four methods to a table."""
-        reference, blocks = self.fits[self.reference], []
+        blocks = []
         others = [name for name in self.fits if name != self.reference]
-        names = [
-            name
-            for name, keep in zip(
-                reference.posterior.scalars.names, reference.posterior.meaningful, strict=True
-            )
-            if keep
-        ]
+        names = self._judged_names
         for at in range(0, len(others) * bool(names), 4):
             methods, rows = [self.reference, *others[at : at + 4]], []
             for name in names[:MOST_LINES]:
@@ -189,19 +188,15 @@ class Comparison(Reported):
             blocks.append(text.table(["posterior mean", "sd", *methods], rows))
         return "\n\n".join(blocks)
 
-    def _findings_text(self) -> str:
-        """Each finding once, with the methods that made it."""
-        said: dict[tuple[str, str], tuple[Any, list[str]]] = {}
+    def shared_findings(self) -> list[tuple[str, Finding]]:
+        """The methods and their finding. A warning is given once for all that made it, and notes are left out."""
+        said: dict[tuple[str, str], tuple[list[str], Finding]] = {}
         for name, each in self.fits.items():
             for finding in each.diagnostics:
                 if finding.severity != "note":
                     key = (finding.code, name if finding.severity == "problem" else "")
-                    said.setdefault(key, (finding, []))[1].append(name)
-        lines = (
-            text.paragraph(f"{', '.join(names)}: {f}", f"{f.severity.upper():8} ")
-            for f, names in said.values()
-        )
-        return "\n".join(lines)
+                    said.setdefault(key, ([], finding))[0].append(name)
+        return [(", ".join(names), finding) for names, finding in said.values()]
 
     def __str__(self) -> str:
         verdicts = "\n".join(
@@ -216,7 +211,9 @@ class Comparison(Reported):
             self._means_text(),
             as_text(self.assessed, self.evidence) if self.assessed else "",
             text.paragraph(self.advice),
-            self._findings_text(),
+            "\n".join(
+                text.paragraph(f"{who}: {f}", f"{f.severity.upper():8} ") for who, f in self.shared_findings()
+            ),
         ]
         return "\n\n".join(part.rstrip() for part in parts if part)
 

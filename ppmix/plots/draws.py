@@ -9,16 +9,16 @@ import xarray as xr
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from ppmix.plots.scene import in_use
-from ppmix.plots.style import GREY, add_key, colour, literal, new_figure
+from ppmix.plots.style import GREY, INK, add_key, colour, drop_marks, literal, new_figure
 from ppmix.results import convergence
+from ppmix.results.clusters import in_use
 
 if TYPE_CHECKING:
     from ppmix.results.fit import Fit
 
 MOST_COLUMNS = 4
 MOST_COMPONENTS = {"trace": 8, "rank": 4, "forest": 16}
-MOST_CHAINS, MOST_TRACED = 8, 1000
+MOST_CHAINS, MOST_TRACED = 8, 1200
 FEWEST_RANKED, MOST_RANKED = 30, 300  # draws of each chain
 DASHES = ["-", "--", ":", "-."]
 
@@ -61,30 +61,39 @@ def _panels(data: xr.Dataset, height: float) -> tuple[Figure, dict[str, Axes]]:
     for ax in axes[len(names) :]:
         ax.remove()
     for name, ax in zip(names, axes, strict=False):
-        ax.set_title(data[name].title, fontsize="medium")
+        ax.set_title(data[name].title, fontsize="medium", y=1)
     return figure, dict(zip(names, axes, strict=False))
 
 
 def _trace(data: xr.Dataset, colours: list[str], fit: "Fit") -> Figure:
-    figure, axes = _panels(data, 1.9)
-    data = data.isel(draw=slice(None, None, -(-data.sizes["draw"] // MOST_TRACED)))
-    groups = {"posterior": data}
+    """The chains end to end, as one: chain c runs from c - 1/2 to c + 1/2."""
+    (figure, axes), chains, draws = _panels(data, 1.7), data.sizes["chain"], data.sizes["draw"]
+    kept = np.arange(0, draws, -(-chains * draws // MOST_TRACED))
+    along = {"draw": np.add.outer(np.arange(chains) - 0.5, kept / draws).ravel()}
+    variables = {
+        name: (("draw", "component"), each.values[:, kept].reshape(-1, len(colours)))
+        for name, each in data.items()
+    }
+    groups = {"posterior": xr.Dataset(variables, along | {"component": data.component})}
     if "diverging" in (stats := fit.posterior.sample_stats):
-        flags = np.logical_or.reduceat(stats["diverging"][data.chain], data.draw.values, axis=1)
-        groups["sample_stats"] = xr.Dataset(
-            {"diverging": (("chain", "draw"), flags)}, data[["chain", "draw"]].coords
-        )
+        flags = np.logical_or.reduceat(stats["diverging"][:chains], kept, axis=1)
+        groups["sample_stats"] = xr.Dataset({"diverging": ("draw", flags.ravel())}, along)
     places = {name: xr.DataArray(np.array(ax, dtype=object)) for name, ax in axes.items()}
-    aes = {"color": ["component"], "overlay": ["chain"]}
+    line = {"width": 0.5, "alpha": 0.8, "rasterized": True, "solid_joinstyle": "bevel"}
     azp.plot_trace(
         xr.DataTree.from_dict(groups),
-        plot_collection=_on(figure, data, places, aes=aes, color=colours),
-        visuals={
-            "trace": {"width": 0.5, "alpha": 0.5, "rasterized": True},
-            "title": False,
-            "ticklabels": False,
-        },
+        sample_dims="draw",
+        plot_collection=_on(figure, groups["posterior"], places, aes={"color": ["component"]}, color=colours),
+        visuals={"trace": line, "title": False, "ticklabels": False, "xlabel": False},
     )
+    for ax in axes.values():
+        ax.vlines(np.arange(1, chains) - 0.5, 0, 1, INK, linewidth=0.6, transform=ax.get_xaxis_transform())
+        ax.set_xlim(-0.5, chains - 0.5)
+        ax.locator_params(axis="y", nbins=4)
+        if ax in figure.axes[-ax.get_gridspec().ncols :]:
+            ax.set(xticks=range(chains), xlabel=f"chain ({draws:,} draws each)")
+        else:
+            drop_marks(ax.xaxis)
     return figure
 
 
@@ -146,7 +155,7 @@ def _forest(data: xr.Dataset, colours: list[str], fit: "Fit") -> Figure:
 
 
 DRAWERS = {
-    "trace": (_trace, "Relabelled draws, with the chains laid over one another."),
+    "trace": (_trace, "Relabelled draws, with the chains side by side."),
     "rank": (_rank, "A line for each chain. Chains that agree stay in the grey envelope."),
     "forest": (_forest, "Posterior means, with 50% and 89% intervals."),
 }

@@ -10,7 +10,7 @@ from matplotlib.ticker import MaxNLocator
 from ppmix.plots.margins import draw_margin
 from ppmix.plots.planes import COVERAGE, draw_plane
 from ppmix.plots.scene import Scene
-from ppmix.plots.style import INK, add_key, new_figure
+from ppmix.plots.style import INK, add_key, blank_figure, drop_marks, new_figure, unframed
 from ppmix.results.fit import OBJECTIVES
 from ppmix.spec import one_of
 
@@ -19,7 +19,11 @@ if TYPE_CHECKING:
 
 PICTURES = ("data", "history", "trace", "rank", "forest")
 MOST_COLUMNS, MOST_ASKED = 5, 10  # in a grid of pairs: by default, and on request
-MOST_BINNED, MOST_POINTS = 100_000, 5_000
+MOST_ROWS = {
+    1: 100_000,
+    2: 5_000,
+    3: 3_000,
+}  # by the number of columns shown: a histogram, a scatter, or pairs
 
 
 def plot_fit(fit: "Fit", kind: str = "data", columns: Sequence[Any] | None = None) -> Figure:
@@ -53,10 +57,9 @@ def _most_telling(scene: Scene) -> list[int]:
 
 
 def _data(fit: "Fit", asked: list[int] | None) -> Figure:
-    single = (len(asked) if asked else fit.data.d) == 1
-    scene = Scene.of(fit, MOST_BINNED if single else MOST_POINTS)
+    scene = Scene.of(fit, MOST_ROWS[min(len(asked) if asked else fit.data.d, 3)])
     columns = asked or _most_telling(scene)
-    if single:
+    if len(columns) == 1:
         figure, ax = new_figure(size=(7.2, 4.2))
         draw_margin(ax, scene, columns[0])
     elif len(columns) == 2:
@@ -106,19 +109,19 @@ def _notes(scene: Scene, columns: list[int]) -> list[str]:
 
 def _pairs(scene: Scene, columns: list[int]) -> Figure:
     count = len(columns)
-    figure, _ = new_figure(size=(2.6 + 1.55 * count, 1.8 + 1.5 * count))
-    figure.clear()  # only the lower triangle gets axes, which halves the time
+    figure = blank_figure((2.6 + 1.55 * count, 1.8 + 1.5 * count))
     grid = figure.add_gridspec(count, count)
     for row, place in np.transpose(np.tril_indices(count)).tolist():
-        ax = figure.add_subplot(grid[row, place])
-        ax.spines[["top", "right"]].set_visible(False)
+        ax = unframed(figure.add_subplot(grid[row, place]))
         if row == place:
             draw_margin(ax, scene, columns[row], small=True)
-            ax.set(yticks=[], ylabel="")
             ax.spines["left"].set_visible(False)
         else:
             draw_plane(ax, scene, columns[place], columns[row], small=True)
-        ax.label_outer()
+        if row < count - 1:
+            drop_marks(ax.xaxis)
+        if place or not row:
+            drop_marks(ax.yaxis)
     return figure
 
 

@@ -2,7 +2,7 @@
 
 import numpy as np
 from matplotlib.axes import Axes
-from scipy.special import pdtr
+from matplotlib.patches import StepPatch
 
 from ppmix.plots.scene import Scene, weighted_sample
 from ppmix.plots.style import INK, PALE, colour
@@ -25,6 +25,8 @@ def poisson_shares(
     sets: Arrays, column: int, edges: np.ndarray, exposures: np.ndarray, chances: np.ndarray
 ) -> np.ndarray:
     """(S, B): the probability that count / exposure lies in each bin, for exposures with these chances."""
+    from scipy.special import pdtr
+
     highest = np.ceil(np.outer(exposures, edges)) - 1  # (E, B + 1): the highest count below each edge
     below = np.zeros((len(sets["weights"]), len(edges)))
     for weight, rate in zip(sets["weights"].T, sets["rates"][:, :, column].T, strict=True):
@@ -59,12 +61,16 @@ def _bars(ax: Axes, scene: Scene, column: int, edges: np.ndarray, unit: float) -
     def heights(membership: np.ndarray | float) -> np.ndarray:
         return np.bincount(place, scene.weight * membership, bins + 2)[1:-1] * unit / np.diff(edges)
 
+    def stack(top: np.ndarray, floor: np.ndarray, color: str, alpha: float) -> None:
+        """`ax.stairs` would walk each outline in Python to find limits, which are set later anyway."""
+        ax.add_artist(StepPatch(top, edges, baseline=floor, color=color, alpha=alpha, linewidth=0))
+
     floor, whole = np.zeros(bins), heights(1.0)
     for k in scene.components:
         top = floor + heights(scene.memberships[:, k])
-        ax.stairs(top, edges, baseline=floor, fill=True, color=colour(k), alpha=0.8, linewidth=0)
+        stack(top, floor, colour(k), 0.8)
         floor = top
-    ax.stairs(whole, edges, baseline=floor, fill=True, color=PALE, linewidth=0)  # the mostly empty components
+    stack(whole, floor, PALE, 1.0)  # the mostly empty components
     ax.vlines(edges[1:-1], 0, np.minimum(whole[1:], whole[:-1]), color="white", linewidth=0.5)
     return whole.max()
 

@@ -8,7 +8,7 @@ import numpy as np
 from ppmix.data import Data
 from ppmix.plots.breaks import Windows
 from ppmix.plots.style import literal
-from ppmix.results import relabel
+from ppmix.results.clusters import in_use, typical
 from ppmix.spec import Arrays
 
 if TYPE_CHECKING:
@@ -32,11 +32,6 @@ def weighted_sample(
     return rows, step * times
 
 
-def in_use(fit: "Fit") -> np.ndarray:
-    """The components that hold rows."""
-    return np.sort(np.argsort(-fit.estimate["weights"], kind="stable")[: fit.occupied])
-
-
 @dataclass(frozen=True)
 class Scene:
     fit: "Fit"
@@ -56,15 +51,17 @@ class Scene:
             weight, available = np.ones(len(chosen)), data.n
         else:
             everyone = np.asarray(data.weight, np.float64)
-            (chosen, weight), available = (
-                weighted_sample(everyone, most, rng),
-                int(np.count_nonzero(everyone)),
-            )
+            chosen, weight = weighted_sample(everyone, most, rng)
+            available = int(np.count_nonzero(everyone))
         rows = data.take(chosen)
-        # A plain posterior mean is dragged towards the prior by the draws in which a component is empty.
-        params = fit.estimate if fit.sampled is None else relabel.typical(fit.sampled.draws)
         return cls(
-            fit, rows, weight / weight.sum(), fit.predict_proba(rows), params, in_use(fit), available > most
+            fit,
+            rows,
+            weight / weight.sum(),
+            fit.predict_proba(rows),
+            typical(fit),
+            in_use(fit),
+            available > most,
         )
 
     @property

@@ -3,10 +3,13 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
+from functools import cache
 from typing import Any
 
 import matplotlib
 import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.axis import Axis
 from matplotlib.colors import to_hex, to_rgb
 from matplotlib.figure import Figure
 from matplotlib.patches import Patch
@@ -21,6 +24,7 @@ LONGEST_LABEL, LONGEST_KEY = 40, 12
 _offscreen = ContextVar("offscreen", default=False)
 
 
+@cache
 def colour(index: int) -> str:
     """The colour of a component, or of a method. After eight, the hues come round darker, then lighter."""
     lap, place = divmod(int(index), len(PALETTE))
@@ -60,22 +64,35 @@ def offscreen() -> Iterator[None]:
         _offscreen.reset(token)
 
 
+def blank_figure(size: tuple[float, float]) -> Figure:
+    if _offscreen.get():
+        return Figure(figsize=size, layout="constrained")
+    from matplotlib import pyplot
+
+    return pyplot.figure(figsize=size, layout="constrained", FigureClass=Picture)
+
+
 def new_figure(
     rows: int = 1, columns: int = 1, *, size: tuple[float, float] | None = None, **options: Any
 ) -> tuple[Figure, Any]:
     """A figure of `size` inches and its axes. The axes and `options` are those of `pyplot.subplots`."""
-    size = size or (min(3.0 + 3.6 * columns, 11.0), 1.6 + 2.4 * rows)
-    figure: Figure
-    if _offscreen.get():
-        figure = Figure(figsize=size, layout="constrained")
-    else:
-        from matplotlib import pyplot
-
-        figure = pyplot.figure(figsize=size, layout="constrained", FigureClass=Picture)
+    figure = blank_figure(size or (min(3.0 + 3.6 * columns, 11.0), 1.6 + 2.4 * rows))
     axes = figure.subplots(rows, columns, **options)
     for ax in figure.axes:
-        ax.spines[["top", "right"]].set_visible(False)
+        unframed(ax)
     return figure, axes
+
+
+def unframed(ax: Axes) -> Axes:
+    ax.spines[["top", "right"]].set_visible(False)
+    ax.spines[:].set_in_layout(False)  # each would work out all the ticks again to find its own size
+    return ax
+
+
+def drop_marks(axis: Axis) -> None:
+    """No ticks and no label. Hidden ones would take as long to lay out as those that show."""
+    axis.set_ticks([])
+    axis.set_visible(False)
 
 
 def add_key(figure: Figure, components: np.ndarray, weights: np.ndarray) -> None:

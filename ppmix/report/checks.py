@@ -19,16 +19,6 @@ VERDICTS: dict[str, Tone] = {"disagrees": "bad", "inconclusive": "doubt", "agree
 LEADING = 10  # statistics of a validation that are shown unfolded
 
 
-def _shared_findings(comparison: "Comparison") -> list[Remark]:
-    """Each finding once, with the methods that made it."""
-    makers: dict[Any, list[str]] = {}
-    for name, fit in comparison.fits.items():
-        for finding in fit.diagnostics:
-            if finding.severity != "note":
-                makers.setdefault(finding, []).append(name)
-    return [remark(finding, ", ".join(names)) for finding, names in makers.items()]
-
-
 def _comparison_code(comparison: "Comparison") -> str:
     reference = comparison.fits[comparison.reference]
     methods = [name for name, fit in comparison.fits.items() if fit.method == name]
@@ -73,7 +63,9 @@ def comparison_page(comparison: "Comparison") -> Page:
         Remark(VERDICTS[v.word], f"{name}: {v.word}.", v.reason) for name, v in comparison.judged.items()
     ]
     remarks += [Remark("plain", "Approximations:", comparison.advice)] * bool(comparison.advice)
-    remarks += _shared_findings(comparison) + left_out(reference.data)
+    remarks += [remark(finding, who) for who, finding in comparison.shared_findings()] + left_out(
+        reference.data
+    )
     tones = {each.tone for each in remarks}
     against = f"Errors are in posterior sds of {comparison.reference}, and sd ratios are against it."
     return Page(

@@ -88,11 +88,16 @@ def _template(name: str) -> jinja2.Template:
 def image(picture: Picture) -> str:
     """An SVG data address. Its text is left to the browser, which has fonts for every script."""
     from matplotlib import style
+    from matplotlib.layout_engine import ConstrainedLayoutEngine
 
     from ppmix.plots.style import offscreen
 
     svg, settings = io.BytesIO(), {"svg.fonttype": "none", "svg.hashsalt": "ppmix"}
     with style.context(["default", settings]), offscreen(), warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph .* missing|Matplotlib currently does not support")
-        picture.draw().savefig(svg, format="svg", dpi=130, metadata={"Date": None, "Creator": None})
+        figure = picture.draw()
+        # With a layout still to be done, `savefig` would draw everything twice.
+        ConstrainedLayoutEngine().execute(figure)
+        figure.set_layout_engine(None)
+        figure.savefig(svg, format="svg", dpi=130, metadata={"Date": None, "Creator": None})
     return "data:image/svg+xml;base64," + base64.b64encode(svg.getvalue()).decode()

@@ -1,7 +1,7 @@
 """Findings about the model: its components, its prior, and whether it could have made these data."""
 
 from dataclasses import replace
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -10,7 +10,7 @@ from ppmix.compiled.stats import Stats
 from ppmix.data import Data
 from ppmix.inference.handwritten.problem import Problem
 from ppmix.inference.result import Finding
-from ppmix.results import relabel, scoring
+from ppmix.results import clusters, relabel, scoring
 from ppmix.results.posterior import typical_exposure
 from ppmix.spec import Arrays, Gamma
 from ppmix.text import listed
@@ -18,14 +18,14 @@ from ppmix.text import listed
 if TYPE_CHECKING:
     from ppmix.results.fit import Fit
 
-CHECK_ROWS, REPLICATES = 2000, 100
+CHECK_ROWS = 2000
+ROUNDS, ROUND = 10, 10  # of replicates, in the predictive check
 
 
 def findings(fit: "Fit") -> list[Finding]:
     if fit.method == "kmeans":
         return []
-    typical = fit.estimate if fit.sampled is None else relabel.typical(fit.sampled.draws)
-    empty = _empty(fit)
+    typical, empty = clusters.typical(fit), _empty(fit)
     if fit.model.weights == "dirichlet_process":
         found = _truncation(fit)
     else:
@@ -36,7 +36,7 @@ def findings(fit: "Fit") -> list[Finding]:
 def _empty(fit: "Fit") -> np.ndarray:
     if fit.sampled is not None:
         return fit.sampled.emptiness >= 0.1
-    return np.argsort(np.argsort(-fit.estimate["weights"])) >= fit.occupied
+    return ~np.isin(np.arange(fit.model.k), clusters.in_use(fit))
 
 
 def _empty_findings(fit: "Fit", empty: np.ndarray) -> list[Finding]:
@@ -87,23 +87,19 @@ def _heavy_prior(fit: "Fit", typical: Arrays) -> list[Finding]:
     """Conjugate updates are sums, so the prior's term can be set beside the data's."""
     if fit.model.prior is None or fit.kind == "point":
         return []
-    rows = Problem(fit.model, fit.data).rows
-    stats = rows.gather(fit.family.parameters(typical), np.log(np.maximum(typical["weights"], 1e-300)), None)[
-        0
-    ]
+    if (stats := fit.result.stats) is None:
+        stats = Problem(fit.model, fit.data).rows.gather(*_scorer(fit, typical), None)[0]
     judged = (stats.n >= 10) | (stats.n == stats.n.max())
     causes = [cause for cause, heavy in _prior_shares(fit, stats).items() if (heavy & judged).any()]
     if not causes:
         return []
     message = f"The prior outweighs the data on the {' and the '.join(causes)}."
-    return [
-        Finding(
-            "heavy_prior",
-            "warning",
-            message,
-            "Weaken it, unless that is meant. If it is the default, a component has few rows or tied values.",
-        )
-    ]
+    remedy = "Weaken it, unless that is meant. If it is the default, a component has few rows or tied values."
+    return [Finding("heavy_prior", "warning", message, remedy)]
+
+
+def _scorer(fit: "Fit", params: Arrays) -> tuple[Any, np.ndarray]:
+    return fit.family.parameters(params), np.log(np.maximum(params["weights"], 1e-300))
 
 
 def _prior_shares(fit: "Fit", stats: Stats) -> dict[str, np.ndarray]:
@@ -140,54 +136,46 @@ def _some_rows(data: Data, rng: np.random.Generator) -> Data:
     return replace(data.take(edges.searchsorted((np.arange(count) + 0.5) * edges[-1] / count)), weight=None)
 
 
-def _predictive_check(fit: "Fit") -> list[Finding]:
-    """Set the rows' surprise, -log p(x | parameters), beside that of rows simulated from the same parameters.
+def _excess_surprise(fit: "Fit", data: Data, params: Arrays, rng: np.random.Generator) -> float:
+    """The rows' surprise, -log p(x | parameters), less that of rows simulated from the same parameters.
 
     A Poisson has no free variance, so overdispersed counts are more surprising on average. A Gaussian has one, so
     heavy tails show in the surprise of the worst rows.
     """
-    rng, family = fit.random(4), fit.family
-    data, sets = _some_rows(fit.data, rng), fit.sets(REPLICATES)
-    if data.n < 20:
-        return []
+    scorer, one = _scorer(fit, params), {name: array[None] for name, array in params.items()}
 
-    def statistic(x: np.ndarray, params: Arrays) -> float:
+    def statistic(x: np.ndarray) -> float:
         rows, density = as_rows(x, None, data.exposure), np.empty(data.n)
-        rows.classify(
-            family.parameters(params),
-            np.log(np.maximum(params["weights"], 1e-300)),
-            density,
-            np.empty((data.n, 0)),
-        )
-        surprise = -(density + family.log_base(rows))
-        return (
-            surprise.mean() if counts else np.sort(surprise)[-max(data.n // 50, 2) :].mean() - surprise.mean()
-        )
+        rows.classify(*scorer, density, np.empty((data.n, 0)))
+        surprise = -(density + fit.family.log_base(rows))
+        if fit.model.family == "poisson":
+            return surprise.mean()
+        return np.sort(surprise)[-max(data.n // 50, 2) :].mean() - surprise.mean()
 
-    counts, simulated = fit.model.family == "poisson", []
-    observed: list[float] = []
-    replicates = int(np.clip(2e8 / (data.n * fit.model.k * (30 + family.cross**2)), 30, REPLICATES))
-    for number in range(replicates):
-        one = {name: array[number * len(array) // replicates, None] for name, array in sets.items()}
-        x, _ = scoring.simulate(family, one, np.zeros(data.n, np.int64), data.exposure, rng)
-        params = {name: array[0] for name, array in one.items()}
-        observed.append(statistic(data.x, params) if number < len(sets["weights"]) else observed[-1])
-        simulated.append(statistic(x, params))
-    excess = np.array(observed) - simulated
-    if excess.mean() < max(3 * np.std(excess), 0.05 if counts else 0.5):
+    simulated, _ = scoring.simulate(fit.family, one, np.zeros(data.n, np.int64), data.exposure, rng)
+    return statistic(data.x) - statistic(simulated)
+
+
+def _predictive_check(fit: "Fit") -> list[Finding]:
+    """The excess surprise must be three sds of its replicates, and large enough to matter."""
+    rng, counts = fit.random(4), fit.model.family == "poisson"
+    if (data := _some_rows(fit.data, rng)).n < 20:
+        return []
+    sets, replicates = list(scoring.each_set(fit.sets(ROUNDS * ROUND))), []
+    for first in range(ROUNDS):
+        spread = range(first, ROUNDS * ROUND, ROUNDS)  # over all the chains
+        replicates += [_excess_surprise(fit, data, sets[number % len(sets)], rng) for number in spread]
+        excess, bar = np.mean(replicates), max(3 * np.std(replicates), 0.05 if counts else 0.5)
+        if not bar / 2 < excess < 2 * bar:  # more replicates would not change the verdict
+            break
+    if excess < bar:
         return []
     if counts:
-        message = (
-            f"The counts are overdispersed: {excess.mean():.2f} nats a row less likely than simulated ones."
-        )
+        message = f"The counts are overdispersed: {excess:.2f} nats a row less likely than simulated ones."
         remedy = "Add components, give an exposure, or use a negative-binomial model; intervals here are too narrow."
         return [Finding("overdispersed", "warning", message, remedy)]
-    message = f"The data have heavy tails: the worst rows are {excess.mean():.1f} nats less likely than simulated ones."
-    return [
-        Finding(
-            "heavy_tails",
-            "warning",
-            message,
-            "Look for outliers, transform the columns, or add a wide component.",
-        )
-    ]
+    message = (
+        f"The data have heavy tails: the worst rows are {excess:.1f} nats less likely than simulated ones."
+    )
+    remedy = "Look for outliers, transform the columns, or add a wide component."
+    return [Finding("heavy_tails", "warning", message, remedy)]

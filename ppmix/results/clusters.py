@@ -1,4 +1,4 @@
-"""What a posterior says about the partition of the rows, whatever the components are called."""
+"""What a fit says about the partition of the rows: the components in use, and the rows that share one."""
 
 from collections.abc import Iterator
 from typing import TYPE_CHECKING
@@ -6,13 +6,25 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from ppmix.data import Data
+from ppmix.results import relabel
 from ppmix.results.scoring import Predictor, draw_labels, each_set
+from ppmix.spec import Arrays
 
 if TYPE_CHECKING:
     from ppmix.results.fit import Fit
 
 MAX_COCLUSTERING_ROWS = 10_000
 SETS, ROWS = 200, 1000  # parameter sets and rows on which a representative clustering is chosen
+
+
+def in_use(fit: "Fit") -> np.ndarray:
+    """The numbers of the components that hold rows: the `occupied` heaviest."""
+    return np.sort(np.argsort(-fit.estimate["weights"], kind="stable")[: fit.occupied])
+
+
+def typical(fit: "Fit") -> Arrays:
+    """The estimate. A plain posterior mean is dragged towards the prior by the draws in which a component is empty."""
+    return fit.estimate if fit.sampled is None else relabel.typical(fit.sampled.draws)
 
 
 def count_distribution(fit: "Fit") -> np.ndarray:

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from ppmix import text
+from ppmix.results.clusters import in_use
 from ppmix.results.layout import scalars
 from ppmix.spec import Arrays
 
@@ -58,8 +59,7 @@ def as_text(fit: "Fit") -> str:
     names, table = columns(fit)
     table = {name: values for name, values in table.items() if name not in ("ess_tail", "mcse_mean")}
     component = scalars(fit.estimate, fit.model, fit.data).component
-    heaviest = np.argsort(-fit.estimate["weights"])[: fit.occupied]
-    rows = [row for row in range(len(names)) if component[row] in heaviest]
+    rows = np.flatnonzero(np.isin(component, in_use(fit))).tolist()
     if len(rows) > MOST_LINES:
         rows = [row for row in rows if not names[row].startswith("covariances")][:MOST_LINES]
     header = [{"eti89_lb": "5.5%", "eti89_ub": "94.5%", "ess_bulk": "ess"}.get(name, name) for name in table]
