@@ -43,16 +43,33 @@ def test_for_separate_clusters_the_elbo_with_its_mirrors_is_the_evidence(blobs):
     assert (blobs.table["elbo"] < blobs.table["evidence"] + 3 * blobs.table["evidence_error"] + 1e-3).all()
 
 
+def test_spare_components_cost_what_their_empty_weights_do(blobs):
+    rows = exact.log_rows(blobs.model, BLOBS, [np.flatnonzero(k == LABELS) for k in range(3)])
+    for k, mirrors in ((4, 24), (5, 60)):
+        labels = exact.log_labels(replace(blobs.model, k=k), np.bincount(LABELS, minlength=k))
+        assert blobs.table.loc[k, "elbo"] == pytest.approx(rows + labels + log(mirrors), abs=0.01)
+
+
+def test_only_candidates_far_behind_are_fitted_in_haste(blobs):
+    quick = ppmix.select(GAUSSIAN, BLOBS, range(1, 6), evidence=False, seed=0)
+    assert [each.hasty for each in quick.candidates] == [True, False, False, True, True]
+    assert not any(each.hasty for each in blobs.candidates)
+    assert (quick.k, quick.decided) == (3, True) and "At k=1, k=4, k=5 the model is no" in str(quick)
+    np.testing.assert_allclose(quick.table["bic"][:3], blobs.table["bic"][:3])
+
+
+def test_bic_finds_what_a_heavy_prior_hides_from_vb():
+    model = replace(GAUSSIAN, alpha=0.01, prior=ppmix.NormalWishart(5.0, 1.0, 1e4, 1e-7))
+    selection = ppmix.select(model, BLOBS, range(1, 7), evidence=False, seed=0)
+    assert set(selection.table["occupied"]) == {1}
+    assert "BIC, which uses no prior, prefers k=3" in selection.headline
+
+
 def test_text_json_and_picture(blobs):
     assert str(blobs).startswith("Recommended: k=3. The data decide.")
     assert max(map(len, str(blobs).splitlines())) < 80
-    assert [row["k"] for row in json.loads(json.dumps(blobs.to_dict(), allow_nan=False))["table"]] == [
-        1,
-        2,
-        3,
-        4,
-        5,
-    ]
+    record = json.loads(json.dumps(blobs.to_dict(), allow_nan=False))
+    assert [row["k"] for row in record["table"]] == [1, 2, 3, 4, 5]
     figure = blobs.plot()
     drawn = {bars.get_label(): bars[0].get_ydata() for bars in figure.axes[0].containers}
     assert list(drawn["-BIC / 2"]) == pytest.approx((blobs.table["bic"].min() - blobs.table["bic"]) / 2)

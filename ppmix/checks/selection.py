@@ -18,7 +18,7 @@ import numpy as np
 
 from ppmix import progress as reports
 from ppmix import text
-from ppmix.checks.criteria import Criteria, Job, measure
+from ppmix.checks.criteria import Criteria, Job, measure, optimum
 from ppmix.checks.evidence.estimate import MAX_PASS_WORK, obstacle
 from ppmix.checks.executors import map_on
 from ppmix.data import Data, as_data
@@ -36,7 +36,7 @@ if TYPE_CHECKING:
     import pandas as pd
     from matplotlib.figure import Figure
 
-DECISIVE, OVERRULING = 3.0, 5.0  # nats
+DECISIVE, OVERRULING, CONTENDING = 3.0, 5.0, 10.0  # nats
 QUICK_PASS_WORK, QUICK_EFFORT = 2e6, 0.1
 MAX_CANDIDATES, ROWS_A_PARAMETER = 200, 3
 FIGURES = ("occupied", "bic", "icl", "elbo", "evidence", "evidence_error", "loo", "loo_error")
@@ -233,15 +233,46 @@ def select(
     effort = (0.0 if slow else quick) if evidence is None else float(evidence)
     with reports.reporting(progress):
         shared = sorted((with_prior(each, data) for each in largest), key=lambda each: _size(each, data.d))
-        jobs = [Job(replace(each, k=count), data, seed, effort, loo) for count in counts for each in shared]
-        candidates = []
-        with reports.bar("select", len(jobs), "model") as tick:
-            for found in map_on(executor, measure, jobs):
-                candidates.append(found)
-                tick(1)
+        candidates = _measured([Job(each, data, seed, effort, loo) for each in shared], counts, executor)
     skipped = "" if effort else _why_skipped(evidence, barred)
     asked = {"evidence": evidence, "loo": loo}
     return Selection(candidates, data.detached(), method, seed, skipped, options, progress, asked)
+
+
+def _measured(largest: list[Job], counts: list[int], executor: Any) -> list[Criteria]:
+    """Each structure at each K. All are measured in haste, and then the contenders in full, until none is left.
+
+    Beside the evidence or LOO, haste would save nothing.
+    """
+    found: dict[int, Criteria] = {}
+    with reports.bar("select", None, "fit") as tick:
+        leads = list(map_on(executor, optimum, largest))
+        jobs = [
+            replace(job, model=replace(job.model, k=k), lead=lead, hasty=not (job.effort or job.loo))
+            for k in counts
+            for job, lead in zip(largest, leads, strict=True)
+        ]
+        pending = dict(enumerate(jobs))
+        while pending:
+            for at, each in zip(pending, map_on(executor, measure, pending.values()), strict=True):
+                found[at] = each
+                tick(1)
+            close = _contenders(list(found.values()), counts, [lead.filled for lead in leads])
+            pending = {at: replace(jobs[at], hasty=False) for at in close if found[at].hasty}
+    return list(found.values())
+
+
+def _contenders(candidates: list[Criteria], counts: list[int], filled: list[int]) -> list[int]:
+    """The places of those near the best by BIC or without one; and of those near the best ELBO, with the K below.
+
+    Past the first K that holds all the components that VB `filled`, a full search would not move the ELBO.
+    """
+    elbo = np.reshape([each.elbo for each in candidates], (len(counts), -1))
+    bic = np.reshape([each.bic for each in candidates], elbo.shape)
+    near = (elbo > elbo.max() - CONTENDING) & np.less.outer([0, *counts[:-1]], filled)
+    close = near | ~(bic > np.fmin.reduce(bic.ravel()) + 2 * CONTENDING)
+    close[:-1] |= near[1:]
+    return np.flatnonzero(close).tolist()
 
 
 def _size(model: Mixture, d: int) -> int:
