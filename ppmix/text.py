@@ -9,7 +9,9 @@ WIDTH = 79
 
 def printable(text: Any) -> str:
     """Users' text with its control characters spelled out, so that a terminal shows it and does not obey it."""
-    return "".join(c if c.isprintable() else c.encode("unicode_escape").decode() for c in str(text))
+    if (text := str(text)).isprintable():
+        return text
+    return "".join(c if c.isprintable() else c.encode("unicode_escape").decode() for c in text)
 
 
 def listed(items: Iterable[Any]) -> str:

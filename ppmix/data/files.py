@@ -134,7 +134,8 @@ def _refuse_totals(sheet: Sheet, values: np.ndarray, texts: list[np.ndarray]) ->
 def _is_sum(row: np.ndarray, rest: np.ndarray) -> bool:
     """In half of the columns or more, and of enough numbers to be no accident."""
     with np.errstate(all="ignore"):
-        sums = np.array([column.sum(where=column == column) for column in rest.T])
+        if np.isnan(sums := np.ones(len(rest)) @ rest).any():
+            sums = np.nansum(rest, axis=0)
         summed = np.isclose(row, sums, rtol=1e-4, atol=0) & (sums != 0) & np.isfinite(sums)
     return bool(2 * summed.sum() >= len(sums) and np.count_nonzero(rest[:, summed.argmax()]) >= 5)
 

@@ -64,7 +64,9 @@ class Sheet(Grid):
 
 
 def from_text(text: str, layout: Layout) -> Sheet:
-    text = text.removeprefix("\N{BYTE ORDER MARK}").replace("\r\n", "\n").replace("\r", "\n").rstrip("\n")
+    if "\r" in text:
+        text = text.replace("\r\n", "\n").replace("\r", "\n")
+    text = text.removeprefix("\N{BYTE ORDER MARK}").rstrip("\n")
     if "\0\0" in text[:1000] or text[:1000].count("\0") > len(text[:1000]) / 4:
         raise ValueError(
             "the file is not plain text; pass --encoding utf-16 if it is that, or export it as CSV"
@@ -207,12 +209,18 @@ def _refuse_ragged(sheet: Sheet, row: Row, number: int, from_end: int) -> None:
     raise ValueError(f"row {number} has {len(row)} cell(s), but {above} {len(sheet.names)}; {remedy}")
 
 
+def _as_array(column: Any) -> np.ndarray:
+    """`to_numpy` imports pandas, which plain numbers can do without."""
+    if column.type == "double" and not column.null_count:
+        return np.concatenate([np.from_dlpack(chunk) for chunk in column.chunks])
+    return column.to_numpy()
+
+
 def _fill_quickly(
     sheet: Sheet, text: str, separator: str, head: list[Row], start: int, layout: Layout
 ) -> bool:
     """Let Arrow read a regular file, with one line to a row. Anything else is left to `_fill`, which explains."""
     import pyarrow as pa
-    from pyarrow import compute
     from pyarrow import csv as arrow
 
     if (
@@ -244,11 +252,13 @@ def _fill_quickly(
         table = read(types)
     except pa.ArrowInvalid:
         return False
-    columns = [column.to_numpy() for column in table.columns]
+    columns = list(map(_as_array, table.columns))
     # A code such as 00123 may first appear below the head, in any column of whole numbers.
     for at in (
         at for at, each in enumerate(numeric) if each and not (np.floor(columns[at]) < columns[at]).any()
     ):
+        from pyarrow import compute
+
         written = read({str(at): pa.string()}).column(0)
         if compute.any(compute.match_substring_regex(written, f"^(?:{_CODE.pattern})")).as_py():
             columns[at] = written.to_numpy()

@@ -10,7 +10,6 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-import xarray as xr
 
 from ppmix import text
 from ppmix.compiled.stats import Stats
@@ -18,7 +17,7 @@ from ppmix.data import Data
 from ppmix.families import family_of
 from ppmix.files import replacing
 from ppmix.inference.result import Finding, Result
-from ppmix.results import mixing
+from ppmix.results import mixing, netcdf
 from ppmix.results.diagnostics import Diagnostics
 from ppmix.results.fit import Fit
 from ppmix.results.layout import dimensions
@@ -35,17 +34,19 @@ type Location = str | os.PathLike[str]
 
 
 def save(fit: Fit, path: Location, rows: bool | None = None) -> None:
-    tree = _tree(fit, _keeps_rows(fit.data, rows))
+    groups = _groups(fit, _keeps_rows(fit.data, rows))
     if Path(path).exists() and not Path(path).is_file():
         raise ValueError(f"cannot save to {os.fspath(path)!r}, which is not an ordinary file")
-    with replacing(path) as draft:
-        # Made in memory, because HDF5 does not survive a full disk.
-        content = tree.to_netcdf(engine="h5netcdf")
-        with draft.open("wb") as file:
-            file.write(content)
-            file.write(SEAL + hashlib.sha256(content).digest())
-            file.flush()
-            os.fsync(file.fileno())
+    # netCDF cannot hold every character; the exact names are in the `data` attribute.
+    features = [text.printable(name) for name in fit.data.names] if fit.data.names else None
+    labels = dict.fromkeys(("chain", "draw", "component")) | dict.fromkeys(
+        ("feature", "feature_bis"), features
+    )
+    content = netcdf.encode(_attributes(fit), groups, labels)
+    with replacing(path) as draft, draft.open("wb") as file:
+        file.writelines([content, SEAL, hashlib.sha256(content).digest()])
+        file.flush()
+        os.fsync(file.fileno())
 
 
 def _keeps_rows(data: Data, rows: bool | None) -> bool:
@@ -56,11 +57,14 @@ def _keeps_rows(data: Data, rows: bool | None) -> bool:
     return rows
 
 
-def _tree(fit: Fit, with_rows: bool) -> xr.DataTree:
+def _groups(fit: Fit, with_rows: bool) -> dict[str, netcdf.Variables]:
     data, result, dims = fit.data, fit.result, dimensions(fit.data)
-    groups: dict[str, dict[str, Any]] = {
+    groups: dict[str, netcdf.Variables] = {
         "estimate": {name: (dims[name], array) for name, array in fit.params.items()},
-        "history": {"objective": ("iteration", result.history), "seconds": ("tick", result.history_seconds)},
+        "history": {
+            "objective": (["iteration"], result.history),
+            "seconds": (["tick"], result.history_seconds),
+        },
     }
     if fit.kind != "point":
         posterior, axes = fit.posterior, ["chain", "draw", "component"]
@@ -73,20 +77,8 @@ def _tree(fit: Fit, with_rows: bool) -> xr.DataTree:
         data = data.in_memory("save(rows=True)")
         beside = {"sample_weight": data.weight, "exposure": data.exposure}
         groups["observed_data"] = {"x": (["row", "feature"], data.x)}
-        groups["constant_data"] = {name: ("row", a) for name, a in beside.items() if a is not None}
-    # netCDF cannot hold every character; the exact names are in the `data` attribute.
-    features = [text.printable(name) for name in data.names] if data.names else data.features
-    datasets = {name: _labelled(xr.Dataset(group), features) for name, group in groups.items() if group}
-    return xr.DataTree.from_dict({"/": xr.Dataset(attrs=_attributes(fit))} | datasets)
-
-
-def _labelled(dataset: xr.Dataset, features: list[Any]) -> xr.Dataset:
-    counted = {
-        dim: np.arange(dataset.sizes[dim]) for dim in ("chain", "draw", "component") if dim in dataset.dims
-    }
-    return dataset.assign_coords(
-        counted | {dim: features for dim in ("feature", "feature_bis") if dim in dataset.dims}
-    )
+        groups["constant_data"] = {name: (["row"], a) for name, a in beside.items() if a is not None}
+    return {name: group for name, group in groups.items() if group}
 
 
 def _statistics(stats: Stats) -> dict[str, Any]:
@@ -179,10 +171,9 @@ def load(path: Location) -> Fit:
     if sealed and hashlib.sha256(content).digest() != seal:  # checked first: HDF5 can hang on damage
         raise damaged
     try:
-        with xr.open_datatree(content, engine="h5netcdf", phony_dims="sort", mask_and_scale=False) as tree:
-            written = tree.attrs.get("ppmix_format")
-            if sealed and written == FORMAT:
-                return _restore(tree)
+        written = (attributes := netcdf.attributes(content)).get("ppmix_format")
+        if sealed and written == FORMAT:
+            return _restore(attributes, netcdf.arrays(content))
     except (OSError, RuntimeError, LookupError, TypeError, ValueError) as error:
         raise damaged from error
     if not isinstance(written, int | np.integer):
@@ -205,12 +196,8 @@ def _read(path: Location) -> bytes:
         return start + file.read()
 
 
-def _restore(tree: xr.DataTree) -> Fit:
-    model, run, about, found = (json.loads(tree.attrs[name]) for name in ("model", "run", "data", "findings"))
-    groups = {
-        name: {str(key): a.values for key, a in group.data_vars.items()}
-        for name, group in tree.children.items()
-    }
+def _restore(attributes: dict[str, Any], groups: dict[str, Arrays]) -> Fit:
+    model, run, about, found = (json.loads(attributes[name]) for name in ("model", "run", "data", "findings"))
     model, data = spec_from_dict(model), _data(about, groups)
     findings = [Finding(each["code"], each["severity"], each["message"], each["remedy"]) for each in found]
     result = Result(
