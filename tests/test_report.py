@@ -110,6 +110,15 @@ def test_the_recipe_holds_weights_exposure_and_the_start(tmp_path):
     assert "NOT converged" in page.parts["p"][0] and "ppmix-verdict ppmix-bad" in page.html
 
 
+def test_the_recipe_of_a_pruned_fit_starts_from_its_first_k(x, tmp_path):
+    fit = ppmix.fit(GaussianMixture(6), x, "em", prune=True, seed=0)
+    fit.options.setdefault("k", 6)
+    fit.save(tmp_path / "fit.nc")
+    page = report(ppmix.load(tmp_path / "fit.nc"), tmp_path)
+    assert fit.model.k == 2 and "GaussianMixture(k=6" in page.text
+    np.testing.assert_array_equal(page.rerun(x=x).history, fit.history)
+
+
 def test_a_fit_saved_without_its_rows_has_a_report(fit, tmp_path):
     fit.save(tmp_path / "fit.nc", rows=False)
     page = report(ppmix.load(tmp_path / "fit.nc"), tmp_path)

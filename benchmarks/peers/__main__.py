@@ -24,6 +24,7 @@ JOBS = {
     "predictions": "whole_fits",
     "effective_draws": "samplers",
     "sweeps": "samplers",
+    "descriptions": "descriptions",
     "growth": "scaling",
     "two_cores": "scaling",
 }

@@ -52,9 +52,13 @@ def _on(figure: Figure, data: xr.Dataset, axes: dict[str, xr.DataArray], **aesth
     return azp.PlotCollection(data, viz, backend="matplotlib", **aesthetics)
 
 
+def _across(data: xr.Dataset) -> int:
+    return min(len(data), 2 if len(data) == 4 else 3)
+
+
 def _panels(data: xr.Dataset, height: float) -> tuple[Figure, dict[str, Axes]]:
     names = list(map(str, data))
-    across = min(len(names), 2 if len(names) == 4 else 3)
+    across = _across(data)
     down = -(-len(names) // across)
     figure, grid = new_figure(down, across, size=(2.6 + 2.4 * across, 0.9 + height * down))
     axes = np.ravel(grid)
@@ -90,7 +94,7 @@ def _trace(data: xr.Dataset, colours: list[str], fit: "Fit") -> Figure:
         ax.vlines(np.arange(1, chains) - 0.5, 0, 1, INK, linewidth=0.6, transform=ax.get_xaxis_transform())
         ax.set_xlim(-0.5, chains - 0.5)
         ax.locator_params(axis="y", nbins=4)
-        if ax in figure.axes[-ax.get_gridspec().ncols :]:
+        if ax in figure.axes[-_across(data) :]:
             ax.set(xticks=range(chains), xlabel=f"chain ({draws:,} draws each)")
         else:
             drop_marks(ax.xaxis)

@@ -1,5 +1,7 @@
 """One column: a histogram coloured by membership, under the fit's predictive distribution."""
 
+from typing import Any
+
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.patches import StepPatch
@@ -61,7 +63,7 @@ def _bars(ax: Axes, scene: Scene, column: int, edges: np.ndarray, unit: float) -
     def heights(membership: np.ndarray | float) -> np.ndarray:
         return np.bincount(place, scene.weight * membership, bins + 2)[1:-1] * unit / np.diff(edges)
 
-    def stack(top: np.ndarray, floor: np.ndarray, color: str, alpha: float) -> None:
+    def stack(top: np.ndarray, floor: Any, color: str, alpha: float) -> None:
         """`ax.stairs` would walk each outline in Python to find limits, which are set later anyway."""
         ax.add_artist(StepPatch(top, edges, baseline=floor, color=color, alpha=alpha, linewidth=0))
 

@@ -27,7 +27,7 @@ def draw_ellipse(ax: Axes, mean: np.ndarray, covariance: np.ndarray, color: Any,
     """One, or a stack with a list of colours. A white edge shows it over points of its own colour."""
     outlines, edge = ellipse(mean, covariance), [withStroke(linewidth=3.2, foreground="white")]
     lines = LineCollection(
-        outlines.reshape(-1, *outlines.shape[-2:]), colors=color, linewidths=1.6, gid="ellipse"
+        list(outlines.reshape(-1, *outlines.shape[-2:])), colors=color, linewidths=1.6, gid="ellipse"
     )
     ax.add_collection(lines).set(path_effects=edge, **style)
     ax.autoscale_view()

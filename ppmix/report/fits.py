@@ -1,5 +1,6 @@
 """The reports of a fit and of its diagnostics."""
 
+from dataclasses import replace
 from functools import partial
 from typing import TYPE_CHECKING
 
@@ -38,13 +39,8 @@ def _mixing(diagnostics: "Diagnostics", folded: bool) -> list[Table]:
 
 
 def diagnostics_page(diagnostics: "Diagnostics") -> Page:
-    verdict = (
-        "NOT converged."
-        if not diagnostics.converged
-        else "Converged."
-        if len(diagnostics)
-        else "No findings."
-    )
+    good = "Converged." if len(diagnostics) else "No findings."
+    verdict = good if diagnostics.converged else "NOT converged."
     remarks = [remark(finding) for finding in diagnostics]
     return Page(
         "Diagnostics", _tone(diagnostics), verdict, remarks, tables=_mixing(diagnostics, folded=False)
@@ -65,7 +61,7 @@ def _facts(fit: "Fit") -> dict[str, str]:
     facts = recipe.data_facts(fit.data)
     if fit.kind == "sampler":
         facts["draws"] = "{:,} in each of {} chain(s)".format(*fit.posterior.order.shape[1::-1])
-    if "prune" in fit.options:
+    if "prune" in fit.options and "k" not in fit.options:  # as in some saved fits
         facts["k"] = "is the number left after pruning; to repeat the run, give the k that it began with"
     return facts | recipe.run_facts(fit.seed)
 
@@ -75,9 +71,9 @@ def _code(fit: "Fit") -> str:
 
     if fit.method not in METHODS:  # a user's own draws
         return recipe.model_code(fit.model)
-    return recipe.call_code(
-        "fit", fit.model, fit.data, {"method": fit.method, "seed": fit.seed, **fit.options}
-    )
+    options = {"method": fit.method, "seed": fit.seed, **fit.options}
+    unpruned = replace(fit.model, k=options.pop("k", fit.model.k))
+    return recipe.call_code("fit", unpruned, fit.data, options)
 
 
 def fit_page(fit: "Fit") -> Page:
