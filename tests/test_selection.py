@@ -54,7 +54,7 @@ def test_only_candidates_far_behind_are_fitted_in_haste(blobs):
     quick = ppmix.select(GAUSSIAN, BLOBS, range(1, 6), evidence=False, seed=0)
     assert [each.hasty for each in quick.candidates] == [True, False, False, True, True]
     assert not any(each.hasty for each in blobs.candidates)
-    assert (quick.k, quick.decided) == (3, True) and "At k=1, k=4, k=5 the model is no" in str(quick)
+    assert (quick.k, quick.decided) == (3, True) and "Only k=2 and k=3 got a full search" in str(quick)
     np.testing.assert_allclose(quick.table["bic"][:3], blobs.table["bic"][:3])
 
 
@@ -63,6 +63,11 @@ def test_bic_finds_what_a_heavy_prior_hides_from_vb():
     selection = ppmix.select(model, BLOBS, range(1, 7), evidence=False, seed=0)
     assert set(selection.table["occupied"]) == {1}
     assert "BIC, which uses no prior, prefers k=3" in selection.headline
+
+
+def test_clusters_too_far_apart_to_merge():
+    x = np.random.default_rng(0).normal(size=(600, 3)) + 1e8 * (np.arange(600)[:, None] % 3)
+    assert ppmix.select(GAUSSIAN, x, range(1, 6), evidence=False, seed=0).k == 3
 
 
 def test_text_json_and_picture(blobs):

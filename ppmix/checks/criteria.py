@@ -5,8 +5,9 @@ fits are made in haste, or with a search of their own if the candidate is a cont
 """
 
 import warnings
+from contextlib import suppress
 from dataclasses import dataclass, replace
-from functools import reduce
+from functools import partial, reduce
 from math import lgamma
 from typing import Any, NamedTuple
 
@@ -74,20 +75,27 @@ class Job:
     seed: int
     effort: float = 0.0  # for the evidence; 0 leaves it out
     loo: bool = False
-    lead: Optimum | None = None  # that of the same model with more components
+    lead: Optimum | None = None  # that of the same model at the largest K
     hasty: bool = False
 
     def climb(self, method: str, near: Optimum | None) -> Fit:
-        """A spare component drifts for thousands of passes and gains next to nothing, so a climb is cut short."""
+        """A spare component drifts for thousands of passes and gains next to nothing, so a climb is cut short.
+
+        A hasty one starts from the optimum `near`.
+        """
         model, data = self.model, self.data
         work = data.n * row_work(model.k, data.d, family_of(model, data.d).cross)  # multiply-adds in a pass
         if self.hasty:
             passes, tol = np.clip(3e7 / work, 4, 30), 1e-4
         else:
             passes, tol = np.clip(3e9 / work, 60, 2000), 1e-9 if work < 1.5e5 else min(2e-6, 1 / data.total)
-        init = near.start(model.k, self.seed) if near and self.hasty else None
-        with reporting(False):
-            return fit(model, data, method, seed=self.seed, max_iter=int(passes), tol=tol, init=init)
+        run = partial(fit, model, data, method, seed=self.seed, max_iter=int(passes), tol=tol, progress=False)
+        if near and self.hasty:
+            with suppress(
+                ValueError
+            ):  # clusters far apart merge into a covariance that rounding makes singular
+                return run(init=near.start(model.k, self.seed))
+        return run()
 
 
 @dataclass(frozen=True)
@@ -154,17 +162,11 @@ def _with_penalised_likelihoods(found: Criteria, job: Job, vb: Optimum) -> Crite
         em = None
     if em is None or any(finding.code == "collapsed" for finding in em.result.findings):
         return replace(found, notes=("the likelihood has no maximum, so there is no BIC or ICL",))
-    found = replace(found, bic=em.bic, icl=em.bic + 2 * _doubt(em))
-    if job.hasty:
-        return replace(
-            found,
-            notes=("the model is no contender and was fitted in haste, so its figures may be too poor",),
-        )
-    if not em.converged:
-        return replace(
+    if not (em.converged or job.hasty):
+        found = replace(
             found, notes=("EM was stopped while still climbing, so BIC and ICL are a little high",)
         )
-    return found
+    return replace(found, bic=em.bic, icl=em.bic + 2 * _doubt(em))
 
 
 def _doubt(em: Fit) -> float:

@@ -60,9 +60,8 @@ class Selection(Reported):
         best = max(self.candidates, key=lambda each: each.score)
         near = (c for c in self.candidates if best.score - c.score <= DECISIVE + hypot(best.error, c.error))
         by_evidence, by_bic = next(near), self._by_bic
-        simpler = np.isfinite(by_bic.bic) and self.candidates.index(by_bic) < self.candidates.index(
-            by_evidence
-        )
+        place = self.candidates.index
+        simpler = np.isfinite(by_bic.bic) and place(by_bic) < place(by_evidence)
         return by_bic if simpler and by_evidence.score - by_bic.score <= OVERRULING else by_evidence
 
     @property
@@ -99,9 +98,8 @@ class Selection(Reported):
             doubts.append(f"Also plausible: {', '.join(gaps)}.")
         if (by_bic := self._by_bic).bic < self.chosen.bic - 1e-3:
             doubts.append(f"BIC, which uses no prior, prefers {self.name(by_bic)}.")
-        if self.data.total < ROWS_A_PARAMETER * (
-            _size(replace(self.model, k=self.k + 1), self.data.d) + self.k
-        ):
+        larger = _size(replace(self.model, k=self.k + 1), self.data.d) + self.k
+        if self.data.total < ROWS_A_PARAMETER * larger:
             doubts.append("The rows are too few to show another component.")
         if len(tried) > 1 and self.k == tried[-1]:
             doubts.append("It is the largest k that was tried, so try larger ones.")
@@ -122,9 +120,8 @@ class Selection(Reported):
         return tried if len(tried) > 1 else []
 
     def name(self, candidate: Criteria) -> str:
-        return f"k={candidate.model.k}" + f" {getattr(candidate.model, 'covariance', '')}" * bool(
-            self.structures
-        )
+        structure = f" {getattr(candidate.model, 'covariance', '')}" if self.structures else ""
+        return f"k={candidate.model.k}{structure}"
 
     @cached_property
     def _rows(self) -> list[dict[str, Any]]:
@@ -155,6 +152,11 @@ class Selection(Reported):
         basis = "ELBO" if self.skipped else "log evidence"
         rule = f"Rule: the simplest model within {DECISIVE:g} nats of the highest {basis}, or a simpler one that "
         notes = [f"{rule}BIC prefers if it is at most {OVERRULING:g} nats lower.", self.skipped]
+        if len(searched := [self.name(each) for each in self.candidates if not each.hasty]) < len(
+            self.candidates
+        ):
+            rest = "The rest are no contenders, and a longer one might improve their figures."
+            notes.append(f"Only {text.listed(searched)} got a full search. {rest}")
         said: dict[str, list[str]] = {}
         for each in self.candidates:
             noisy = ("the evidence is too noisy, so a lower bound stands in",) * (

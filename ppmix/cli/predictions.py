@@ -38,13 +38,22 @@ def _blocks(fit: Fit, data: Data, table: Table) -> Iterator[Any]:
             rows = slice(start, start + size)
             some = data.take(rows)
             shares = fit.predict_proba(some)
-            columns = [np.asarray(table.rows[rows]), *(_copied(cells[rows]) for _, cells in table.others)]
-            columns += [shares.argmax(axis=1), *shares.T, fit.score_samples(some)]
+            columns = [
+                _numbers(np.asarray(table.rows[rows])),
+                *(_copied(cells[rows]) for _, cells in table.others),
+            ]
+            columns += map(_numbers, [shares.argmax(axis=1), *shares.T, fit.score_samples(some)])
             sink = pa.BufferOutputStream()
-            block = pa.table(columns, names=["row", *others, *results])
+            block = pa.Table.from_arrays(columns, names=["row", *others, *results])
             csv.write_csv(block, sink, csv.WriteOptions(include_header=start == 0))
             yield sink.getvalue()
             advance(some.n)
+
+
+def _numbers(values: np.ndarray) -> Any:
+    """`pa.array` imports pandas, which takes longer than most predictions do."""
+    buffer = pa.py_buffer(np.ascontiguousarray(values))
+    return pa.Array.from_buffers(pa.from_numpy_dtype(values.dtype), len(values), [None, buffer])
 
 
 def _copied(cells: np.ndarray) -> Any:

@@ -76,10 +76,6 @@ class Notation:
         if 2 * sum(map(self.is_numeric, filled)) >= len(filled):
             return "numbers"
         first = str(filled[0]).strip()
-        return (
-            "dates"
-            if _DATE.fullmatch(first)
-            else "true or false"
-            if first.lower() in ("true", "false")
-            else "text"
-        )
+        if _DATE.fullmatch(first):
+            return "dates"
+        return "true or false" if first.lower() in ("true", "false") else "text"

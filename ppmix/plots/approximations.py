@@ -9,7 +9,7 @@ from scipy.ndimage import gaussian_filter
 
 from ppmix.checks.approximations import mirror_part
 from ppmix.checks.bounds import bound_curves
-from ppmix.plots.style import GREY, INK, colour, literal, new_figure
+from ppmix.plots.style import GREY, INK, colour, literal, new_figure, panels, show_nats_below
 from ppmix.results import summary
 from ppmix.results.layout import scalars
 
@@ -77,8 +77,8 @@ def plot_margins(comparison: "Comparison") -> Figure:
     values = [_values(comparison, name, rows) for name in names]
     columns = len(rows) if len(rows) <= 3 else 3 if len(rows) in (5, 6, 9) else 4
     lines = -(-len(rows) // columns)
-    figure, axes = new_figure(lines, columns, size=(max(2.7 * columns, 6), 1.9 * lines + 1), squeeze=False)
-    for panel, (ax, row) in enumerate(zip(axes.flat, rows, strict=False)):
+    figure, axes = panels(len(rows), columns, size=(max(2.7 * columns, 6), 1.9 * lines + 1))
+    for panel, (ax, row) in enumerate(zip(axes, rows, strict=True)):
         limits = _limits([each[panel] for each in values])
         for name, each in zip(names, values, strict=True):
             (grid,), shares = _density(each[[panel]], [limits])
@@ -94,9 +94,7 @@ def plot_margins(comparison: "Comparison") -> Figure:
         ax.set(xlabel=_label(comparison, row), yticks=[], ylim=(0, None))
         ax.locator_params(axis="x", nbins=4)
         ax.spines["left"].set_visible(False)
-    for ax in axes.flat[len(rows) :]:
-        ax.remove()
-    figure.legend(*axes[0, 0].get_legend_handles_labels(), loc="outside lower center", ncols=6, frameon=False)
+    figure.legend(*axes[0].get_legend_handles_labels(), loc="outside lower center", ncols=6, frameon=False)
     figure.suptitle("Marginal densities" + f", first {len(rows)} of {len(every)}" * (len(rows) < len(every)))
     return figure
 
@@ -152,29 +150,14 @@ def plot_bounds(comparison: "Comparison") -> Figure:
     top = truth.value if truth and known else max(np.nanmax(each.bound) for each in curves.values())
     figure, ax = new_figure(size=(8.5, 5.0))
     for name, (seconds, bound) in curves.items():
-        ax.plot(
-            seconds,
-            bound - top,
-            ".-",
-            markersize=4,
-            linewidth=1.2,
-            color=_colour(comparison, name),
-            label=name,
-        )
+        ax.plot(seconds, bound - top, ".-", ms=4, linewidth=1.2, color=_colour(comparison, name), label=name)
     ax.lines[0].set_zorder(3)  # VB's few points would be hidden by the samplers'
     if known:
         ax.axhline(0, color=INK, linewidth=1, label="evidence")
         ax.axhline(-mirror_part(reference), color=INK, linewidth=1, linestyle=":", label="one mirror mode")
     ax.set(xscale="log", xlabel="seconds, compilation apart")
-    ax.set_yscale("symlog", linthresh=10, linscale=2)
-    low = min(1.3 * min(np.nanmin(each.bound) - top for each in curves.values()), -3.0)
-    ticks = [tick for tick in (0, -2, -5, -10, -30, *(-(10.0**p) for p in range(2, 16))) if tick >= low]
-    ax.set(
-        ylim=(low, 1.0),
-        yticks=ticks,
-        ylabel=f"ELBO less {'the evidence' if known else 'the highest'}, {top:.2f}",
-    )
-    ax.yaxis.set_major_formatter("{x:,.0f}")
+    ax.set_ylabel(f"ELBO less {'the evidence' if known else 'the highest'}, {top:.2f}")
+    show_nats_below(ax, min(np.nanmin(each.bound) for each in curves.values()) - top)
     figure.suptitle("Bounds on the evidence against time")
     ax.set_title(
         "Samplers: the mean-field ELBO with q(parameters) = p(parameters | x, their labels).\n"

@@ -9,7 +9,7 @@ import xarray as xr
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from ppmix.plots.style import GREY, INK, add_key, colour, drop_marks, literal, new_figure
+from ppmix.plots.style import GREY, INK, add_key, colour, drop_marks, literal, new_figure, panels
 from ppmix.results import convergence
 from ppmix.results.clusters import in_use
 
@@ -57,16 +57,13 @@ def _across(data: xr.Dataset) -> int:
 
 
 def _panels(data: xr.Dataset, height: float) -> tuple[Figure, dict[str, Axes]]:
-    names = list(map(str, data))
-    across = _across(data)
-    down = -(-len(names) // across)
-    figure, grid = new_figure(down, across, size=(2.6 + 2.4 * across, 0.9 + height * down))
-    axes = np.ravel(grid)
-    for ax in axes[len(names) :]:
-        ax.remove()
-    for name, ax in zip(names, axes, strict=False):
+    names, across = list(map(str, data)), _across(data)
+    figure, axes = panels(
+        len(names), across, size=(2.6 + 2.4 * across, 0.9 + height * -(-len(names) // across))
+    )
+    for name, ax in zip(names, axes, strict=True):
         ax.set_title(data[name].title, fontsize="medium", y=1)
-    return figure, dict(zip(names, axes, strict=False))
+    return figure, dict(zip(names, axes, strict=True))
 
 
 def _trace(data: xr.Dataset, colours: list[str], fit: "Fit") -> Figure:

@@ -41,9 +41,8 @@ def _predictive(scene: Scene, column: int, edges: np.ndarray, most: int) -> tupl
     """Places (G,) in one window, and the density there (S, G) under up to `most` parameter sets."""
     if not scene.counts:
         centres, spreads = (a[scene.components, column, None] for a in (scene.centres, scene.spreads))
-        near = (centres + spreads * np.linspace(-4, 4, 17))[
-            :20
-        ].ravel()  # so that a narrow peak is not missed
+        # So that a narrow peak is not missed.
+        near = (centres + spreads * np.linspace(-4, 4, 17))[:20].ravel()
         grid = np.union1d(np.linspace(edges[0], edges[-1], 300), near.clip(edges[0], edges[-1]))
         return grid, gaussian_density(scene.fit.sets(most), column, grid)
     exposures, chances = np.ones(1), np.ones(1)

@@ -53,15 +53,9 @@ class Scene:
             everyone = np.asarray(data.weight, np.float64)
             chosen, weight = weighted_sample(everyone, most, rng)
             available = int(np.count_nonzero(everyone))
-        rows = data.take(chosen)
+        rows, sampled = data.take(chosen), available > most
         return cls(
-            fit,
-            rows,
-            weight / weight.sum(),
-            fit.predict_proba(rows),
-            typical(fit),
-            in_use(fit),
-            available > most,
+            fit, rows, weight / weight.sum(), fit.predict_proba(rows), typical(fit), in_use(fit), sampled
         )
 
     @property
@@ -96,11 +90,8 @@ class Scene:
 
     def label(self, column: int) -> str:
         unnamed = "count" if self.counts else "x"
-        name = (
-            literal(self.rows.names[column])
-            if self.rows.names
-            else unnamed + f"[{column}]" * (self.rows.d > 1)
-        )
+        unnamed += f"[{column}]" * (self.rows.d > 1)
+        name = literal(self.rows.names[column]) if self.rows.names else unnamed
         return name if self.rows.exposure is None else f"{name} / exposure"
 
     def windows(self, column: int) -> Windows:

@@ -6,7 +6,7 @@ import numpy as np
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
-from ppmix.plots.style import GREY, PALE, colour, new_figure
+from ppmix.plots.style import GREY, PALE, colour, panels, show_nats_below
 
 if TYPE_CHECKING:
     from ppmix.checks.criteria import Criteria
@@ -31,31 +31,23 @@ def plot_selection(selection: "Selection") -> Figure:
     """Each criterion as nats below its own best, on a scale that is linear near zero. One panel a structure."""
     candidates, structures = selection.candidates, selection.structures or [""]
     size = (min(4.0 + 3.0 * len(structures), 12.0), 4.0)
-    figure, axes = new_figure(1, len(structures), size=size, sharey=True, squeeze=False)
+    figure, axes = panels(len(structures), len(structures), size=size, sharey=True)
     k, errors = np.array([each.model.k for each in candidates]), np.array([each.error for each in candidates])
-    for ax, structure in zip(axes[0], structures, strict=True):
+    for ax, structure in zip(axes, structures, strict=True):
         here = np.array([structure in ("", getattr(each.model, "covariance", "")) for each in candidates])
         for index, (name, (label, _)) in enumerate(CRITERIA.items()):
             if np.isfinite(values := _nats(candidates, name)).any():
                 bars = 2 * errors[here] if name == "evidence" else None
-                style: dict[str, Any] = {
-                    "color": colour(index),
-                    "marker": "o",
-                    "markersize": 4,
-                    "zorder": 9 - index,
-                }
+                style: dict[str, Any] = {"color": colour(index), "marker": "o", "ms": 4, "zorder": 9 - index}
                 ax.errorbar(k[here], (values - np.nanmax(values))[here], bars, label=label, **style)
         if here[candidates.index(selection.chosen)]:
             ax.axvline(selection.k, color=PALE, linewidth=10, zorder=0)
         ax.axhline(0, color=GREY, linewidth=0.5, zorder=1)
         ax.set(xlabel="components, k", title=structure)
-        ax.set_yscale("symlog", linthresh=10, linscale=1.5)
         ax.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
-        ax.yaxis.set_major_formatter("{x:,.0f}")
-    lowest = min(axes[0, 0].dataLim.y0, *(ax.dataLim.y0 for ax in axes[0]), -5.0)
-    ticks = [tick for tick in (0, -3, -10, -30, *(-(10.0**p) for p in range(2, 16))) if tick >= 1.3 * lowest]
-    axes[0, 0].set(ylabel="nats below each criterion's best", ylim=(1.3 * lowest, 1.0), yticks=ticks)
-    figure.legend(*axes[0, 0].get_legend_handles_labels(), loc="outside right center", frameon=False)
+    show_nats_below(axes[0], min(ax.dataLim.y0 for ax in axes))
+    axes[0].set_ylabel("nats below each criterion's best")
+    figure.legend(*axes[0].get_legend_handles_labels(), loc="outside right center", frameon=False)
     undecided = "" if selection.decided else " (the data do not decide)"
     figure.suptitle(f"Recommended: {selection.name(selection.chosen)}{undecided}")
     return figure

@@ -83,6 +83,25 @@ def new_figure(
     return figure, axes
 
 
+def panels(
+    count: int, across: int, *, size: tuple[float, float] | None = None, **options: Any
+) -> tuple[Figure, list[Axes]]:
+    """`count` axes, in rows of `across`."""
+    figure, axes = new_figure(-(-count // across), across, size=size, squeeze=False, **options)
+    for ax in axes.flat[count:]:
+        ax.remove()
+    return figure, list(axes.flat[:count])
+
+
+def show_nats_below(ax: Axes, lowest: float) -> None:
+    """A y axis from 0 down past `lowest`: linear for the first ten nats, and then logarithmic."""
+    bottom = 1.3 * min(lowest, -3.0)
+    ticks = [tick for tick in (0, -2, -5, -10, -30, *(-(10.0**p) for p in range(2, 16))) if tick >= bottom]
+    ax.set_yscale("symlog", linthresh=10, linscale=2)
+    ax.set(ylim=(bottom, 1.0), yticks=ticks)
+    ax.yaxis.set_major_formatter("{x:,.0f}")
+
+
 def unframed(ax: Axes) -> Axes:
     ax.spines[["top", "right"]].set_visible(False)
     ax.spines[:].set_in_layout(False)  # each would work out all the ticks again to find its own size

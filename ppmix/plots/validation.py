@@ -4,7 +4,7 @@ import numpy as np
 from matplotlib.figure import Figure
 
 from ppmix.checks.validation.result import Validation
-from ppmix.plots.style import GREY, INK, PALE, colour, literal, new_figure
+from ppmix.plots.style import GREY, INK, PALE, colour, literal, new_figure, panels
 
 MOST_PANELS = 8
 
@@ -35,16 +35,13 @@ def _rank_ecdfs(result: Validation) -> Figure:
     from arviz_stats.ecdf_utils import ecdf_pit
 
     names = list(dict.fromkeys(row["quantity"] for row in result.statistics))[:MOST_PANELS]
-    columns = min(3, len(names))
-    figure, axes = new_figure(-(-len(names) // columns), columns, squeeze=False, sharey=True)
+    figure, axes = panels(len(names), min(3, len(names)), sharey=True)
     grid, _, low, high = ecdf_pit(np.linspace(0, 1, result.calls), 0.99, n_simulations=1000)
-    for ax, name in zip(axes.flat, names, strict=False):
+    for ax, name in zip(axes, names, strict=True):
         ranks = np.sort(result.ranks[name])
         ax.fill_between(grid, low - grid, high - grid, color=PALE, linewidth=0, step="post")
         ax.step(grid, np.searchsorted(ranks, grid, "right") / len(ranks) - grid, color=INK, where="post")
         ax.set_title(literal(name), fontsize="medium")
-    for ax in axes.flat[len(names) :]:
-        ax.remove()
     figure.supxlabel("rank of the truth among the draws, with a 99% simultaneous band", fontsize="medium")
     figure.supylabel("ECDF less uniform", fontsize="medium")
     return figure
