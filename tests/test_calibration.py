@@ -52,6 +52,37 @@ def test_a_sampler_that_ignores_the_data_fails():
     assert json.loads(json.dumps(result.to_dict()))["passed"] is False
 
 
+def test_ignoring_the_data_shows_though_a_variable_is_left_out():
+    with pm.Model() as scaled:
+        pm.Normal("y", pm.Normal("mu", 0, 1), pm.LogNormal("sd", 0, 0.3), observed=np.zeros(4))
+    with pm.Model() as latent:
+        labels = pm.Categorical("labels", [0.5, 0.5], shape=3)
+        pm.Normal("y", pm.Normal("mu", 0, 1, shape=2)[labels], 0.5, observed=np.zeros(3))
+    for model, shape in [(scaled, 50), (latent, (50, 2))]:
+        result = ppmix.calibrate(model, lambda y, rng, shape=shape: {"mu": rng.normal(size=shape)}, seed=0)
+        assert "the log-likelihood of y are too small" in text(result)
+
+    def resampled(y, rng):
+        """From the prior, by likelihood. Sorting must do no harm."""
+        mu = np.sort(rng.normal(size=(3000, 2)))
+        likelihood = np.exp(-2 * (y[:, None, None] - mu) ** 2).sum(axis=2).prod(axis=0)
+        return {"mu": rng.choice(mu, 20, p=likelihood / likelihood.sum())}
+
+    assert ppmix.calibrate(latent, resampled, seed=0, runs=100).passed
+    with pytest.raises(ValueError, match="return draws of mu"):
+        ppmix.calibrate(latent, lambda y, rng: {"labels": rng.integers(2, size=(20, 3))})
+
+
+@pytest.mark.parametrize(("factor", "suspects"), [(1, []), (1.5, ["rates"])])
+def test_parameters_beside_labels_are_tested_though_the_weights_are_collapsed(factor, suspects):
+    def sampler(x, rng):
+        state, step = {"labels": np.zeros(len(x), int)}, poisson.gibbs(MODEL, labels_last=True)
+        draws = [dict(step(state, x, rng)) for _ in range(40)][20:]
+        return {"labels": [d["labels"] for d in draws], "rates": [factor * d["rates"] for d in draws]}
+
+    assert ppmix.calibrate(MODEL, sampler, seed=0, rows=4, runs=60).suspects == suspects
+
+
 def test_a_chain_of_labels_alone_is_judged_by_its_partitions():
     def sampler(slip):
         def run(x, rng):

@@ -171,6 +171,31 @@ def test_what_never_moves_fails():
     assert quick(MODEL, lambda state, x, rng: {"labels": state["labels"]}).suspects == ["labels"]
 
 
+def test_a_metropolis_step_that_never_updates_what_it_reads_fails():
+    with pm.Model() as model:
+        pm.Normal("y", pm.Normal("mu", 0, 1), pm.LogNormal("sd", 0, 0.3), observed=np.zeros(4))
+
+    def step(state, y, rng):
+        def log_p(mu):
+            return -(mu**2) / 2 - ((y - mu) ** 2).sum() / (2 * state["sd"] ** 2)
+
+        old, new = state["mu"], state["mu"] + rng.normal()
+        return {"mu": new if np.log(rng.random()) < log_p(new) - log_p(old) else old}
+
+    assert [check(model, step, seed=seed, calls=200).suspects for seed in range(3)] == [["sd"]] * 3
+
+
+def test_an_update_is_not_blamed_for_a_crash_on_an_impossible_state():
+    """To learn what an update reads it is given other values, such as fewer trials than successes."""
+    with pm.Model() as model:
+        pm.Binomial("y", pm.Poisson("n", 3), pm.Beta("p", 20, 0.5), observed=1)
+    step = {
+        "p": lambda state, y, rng: rng.beta(20 + y, 0.5 + state["n"] - y),
+        "n": lambda state, y, rng: y + rng.poisson(3 * (1 - state["p"])),
+    }
+    assert_valid(model, step, calls=200, max_seconds=None)
+
+
 def test_a_crash_can_be_repeated():
     def fragile(state, x, rng):
         state = GIBBS(state, x, rng)
@@ -208,6 +233,17 @@ def test_the_seed_fixes_the_result_and_global_generators_are_restored():
         results.append(quick(MODEL, untidy, calls=200).to_dict())
         assert np.random.random() == np.random.RandomState(outside).random()
     assert results[0] == results[1]
+
+
+@pytest.mark.parametrize("step", [poisson.collapsed(MODEL), updates("shape off by one")])
+def test_a_run_that_ran_out_of_time_says_so_and_can_be_repeated(step):
+    first = check(MODEL, step, max_seconds=1e-9)
+    saved = json.loads(json.dumps(first.to_dict()))
+    again = ppmix.validate(MODEL, step, seed=saved["seed"], rounds=saved["rounds"])
+    assert "rounds=v.rounds" in text(first) and first.calls < 2000
+    assert (again.findings, again.statistics) == (first.findings, first.statistics)
+    with pytest.raises(ValueError, match="rounds must be"):
+        check(MODEL, step, rounds=first.rounds, rows=5)
 
 
 def test_refusals():

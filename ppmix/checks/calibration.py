@@ -30,6 +30,7 @@ ROWS = 30
 MOST_DRAWS, MOST_RANKS = 300, 100
 # A look after this share of the runs spends the same share of the false-alarm rate.
 EARLY_LOOK = 0.2
+POWER = 0.9  # against the error that a pass names
 
 
 def calibrate(
@@ -55,37 +56,26 @@ def calibrate(
     """
     seed, level, runs = checked_seed(seed), checked_level(level), whole_number("runs", runs, 20, 100_000)
     run = partial(_run, _as_function(model, sampler, exposure, options))
-    with (
-        progress_.reporting(progress),
-        borrowed_globals(),
-        progress_.bar("calibrating", runs, "run") as advance,
-    ):
+    with progress_.reporting(progress), borrowed_globals(), progress_.bar("calibrating", runs, "run") as tick:
         (joint,), rng = joints(model, (ROWS,), rows, exposure), np.random.default_rng(seed)
         truth, seeds = joint.draw(runs, rng), rng.integers(2**63, size=runs).tolist()
+        jobs = [(joint.data(truth, i), seeds[i]) for i in range(runs)]
         result = partial(Validation, seed=seed, model=model, level=level)
         looks = {int(runs * EARLY_LOOK): level * EARLY_LOOK, runs: level * (1 - EARLY_LOOK)}
         ranks: dict[Quantity, list[float]] = {}
-        for i, output in enumerate(
-            map_on(executor, run, [(joint.data(truth, i), seeds[i]) for i in range(runs)])
-        ):
+        for i, output in enumerate(map_on(executor, run, jobs)):
             if isinstance(sampler, str) and isinstance(output, Crash) and output.error and i == 0:
                 raise output.error  # our own method refused its options
-            try:
-                draws = output if isinstance(output, Crash) else _tidy(joint, output)
-            except WrongShape as wrong:
-                variable, reason = wrong.args[0], wrong.args[1].replace("the step", "the sampler")
-                draws = Crash(variable, reason, None, joint.data(truth, i), np.random.default_rng(seeds[i]))
-            if isinstance(draws, Crash):
+            if isinstance(draws := _draws_or_crash(joint, output, *jobs[i]), Crash):
                 notes = ["To repeat it from this result v: sampler(v.crash.x, v.crash.rng)"]
                 blamed = [draws.variable] if draws.variable else []
                 return result(False, blamed, [str(draws)], notes, i + 1, crash=draws)
             for quantity, rank in _ranks(joint, {n: v[i] for n, v in truth.items()}, draws, rng).items():
                 ranks.setdefault(quantity, []).append(rank)
-            advance(1)
+            tick(1)
             if i + 1 in looks:
-                table = sorted(
-                    (row for q, u in ranks.items() for row in _tests(q, np.array(u))), key=lambda r: r["p"]
-                )
+                table = [row for quantity, u in ranks.items() for row in _tests(quantity, np.array(u))]
+                table.sort(key=lambda row: row["p"])
                 if failed := [row for row in table if row["p"] < looks[i + 1] / len(table)]:
                     break
     pits = {quantity.name: np.array(u) for quantity, u in ranks.items()}
@@ -128,6 +118,16 @@ def _run(sampler: Callable, job: tuple[Any, int]) -> Any:
             return Crash(None, f"the sampler {raised(error)}", None, x, np.random.default_rng(seed), error)
 
 
+def _draws_or_crash(joint: Joint, output: Any, x: Any, seed: int) -> Arrays | Crash:
+    try:
+        return output if isinstance(output, Crash) else _tidy(joint, output)
+    except WrongShape as wrong:
+        variable, reason = wrong.args
+        return Crash(
+            variable, reason.replace("the step", "the sampler"), None, x, np.random.default_rng(seed)
+        )
+
+
 def _tidy(joint: Joint, output: Any) -> Arrays:
     """At most MOST_DRAWS evenly spaced draws of each variable, with chains laid end to end."""
     known = [name for name in (*joint.free, "covariances") if isinstance(output, Mapping) and name in output]
@@ -152,9 +152,8 @@ def _tidy(joint: Joint, output: Any) -> Arrays:
     if joint.rows and "labels" not in values and (missing := set(joint.free) - set(values) - {"labels"}):
         raise WrongShape(min(missing), "the sampler returned no draws of it")
     for name, value in values.items():
-        for fault, mask in (
-            {"NaN or infinity": ~np.isfinite(value)} | joint.spaces[name].faults(value)
-        ).items():
+        faults = {"NaN or infinity": ~np.isfinite(value)} | joint.spaces[name].faults(value)
+        for fault, mask in faults.items():
             if mask.any():
                 raise WrongShape(name, f"the sampler returned {fault}")
     return {name: joint.spaces[name].repair(value) for name, value in values.items()}
@@ -165,7 +164,11 @@ def _ranks(joint: Joint, truth: Arrays, draws: Arrays, rng: np.random.Generator)
     count = count_of(draws)
     values = {name: np.concatenate([truth[name][None], array]) for name, array in draws.items()}
     values |= {name: np.repeat(truth[name][None], count + 1, axis=0) for name in joint.observed}
-    found = quantities(joint, values)
+    if not (found := quantities(joint, values)):
+        missing = [name for name in joint.free if name not in draws]
+        raise ValueError(
+            f"the numbers of {listed(draws)} cannot be ranked; return draws of {listed(missing)} too"
+        )
     table = np.nan_to_num(np.array(list(found.values())))
     ess = np.nan_to_num(ess_bulk(table[:, None, 1:]), nan=count)
     ranks = {}
@@ -216,8 +219,10 @@ def _failure(
 
 
 def _success(table: list[dict], runs: int, level: float) -> list[str]:
-    visible = (1.3 - special.ndtri(level * (1 - EARLY_LOOK) / len(table) / 2)) / np.sqrt(runs)
+    threshold = -special.ndtri(level * (1 - EARLY_LOOK) / len(table) / 2)
+    visible = (threshold + special.ndtri(POWER)) / np.sqrt(runs)
+    count = len({row["quantity"] for row in table})
     return [
-        f"In {runs:,} runs the truth ranked evenly among the draws of {len(table) // 3} quantities.",
+        f"In {runs:,} runs the truth ranked evenly among the draws of {count} quantities.",
         f"A bias of {figure(visible)} sd, or a spread {visible / np.sqrt(2):.0%} off, would have shown.",
     ]

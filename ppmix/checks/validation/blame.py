@@ -16,10 +16,12 @@ from ppmix.checks.validation.residuals import Aspect, readings
 from ppmix.checks.validation.trial import Trial
 from ppmix.spec import Arrays
 
-CLEAR = 3.7
+# Sizes of z: no sign of a fault; worth a look; enough to describe a fault by; enough to blame a variable.
+QUIET, AUDIBLE, TELLING, CLEAR = 2.5, 3.0, 3.3, 3.7
 MAX_MIXES = 8
 # Of statistics that are about as loud, the one that is easiest to act on is reported.
-PLAINNESS = {"level": 1.5, "spread": 1.3, "tails": 1.0, "sharpness": 1.2}
+PLAINNESS = {"level": 1.5, "other": 1.3, "sharpness": 1.2, "tails": 1.0, "indirect": 0.9}
+ONE_ELEMENT = 0.85
 
 
 class Suspect(NamedTuple):
@@ -52,11 +54,11 @@ def suspects(trial: Trial) -> tuple[list[Suspect], bool]:
     if loud[0].loudness < CLEAR:  # only the fit to the data has changed
         fit = _suspect(trial, trial.leader()[0].variable)
         return [fit._replace(name=s.name) for s in loud], len(loud) == 1
-    loud = [suspect for suspect in loud if suspect.loudness >= 3]
+    loud = [suspect for suspect in loud if suspect.loudness >= AUDIBLE]
     first = loud[0]
-    if len(movers) == 1 or (
-        len(loud) == 1 and (first.statistic.test != "paired" or trial.creeps(first.name))
-    ):
+    # A before-and-after change may have come from upstream, unless the variable hardly moves.
+    its_own = first.statistic.test != "paired" or trial.creeps(first.name)
+    if len(movers) == 1 or (len(loud) == 1 and its_own):
         return loud, True
     left = {s.name: _explanation(trial, s) for s in loud[1:] if trial.is_scored(s.name)}
     if first.statistic.test != "paired" and all(e.z < CLEAR and not e.unseen for e in left.values()):
@@ -84,8 +86,9 @@ def _suspect(trial: Trial, name: str) -> Suspect:
 
     def appeal(key: tuple[Statistic, int | None]) -> float:
         (_, test, (kind, of), _), z = key[0], abs(accounts[key].z)
-        plainness = PLAINNESS.get(kind, 1.3) if test in ("conditional", "collapsed") and z > 3.3 else 0.9
-        return z * plainness * (0.85 if isinstance(of, int) else 1)
+        direct = test in ("conditional", "collapsed") and z > TELLING
+        plainness = PLAINNESS.get(kind, PLAINNESS["other"]) if direct else PLAINNESS["indirect"]
+        return z * plainness * (ONE_ELEMENT if isinstance(of, int) else 1)
 
     statistic, group = max(wealths, key=appeal)
     sizes = [size for s, size in wealths if s == statistic and size is not None]
@@ -108,7 +111,7 @@ def _explanation(trial: Trial, suspect: Suspect) -> Explanation:
         z = max((abs(r.sum()) / np.sqrt(r @ r + 1e-20) for r in pooled), default=0.0)
         t = max((abs(r.mean()) / (r.std() + 1e-3) * np.sqrt(len(r)) for r in pooled), default=0.0)
         tried.append(Explanation(z, t, frozenset(mix[0][1])))
-        if z < 2.5:
+        if z < QUIET:
             break
     return min(tried, key=lambda explanation: explanation.z)
 

@@ -105,24 +105,17 @@ class Update:
         return before | after
 
     def _read(self, joint: Joint, returned: Any, before: Arrays, i: int) -> Arrays:
-        if not isinstance(returned, Mapping) and self.name in (*joint.free, "covariances"):
-            returned = {self.name: returned}
-        elif not isinstance(returned, Mapping) and len(joint.free) == 1:
-            returned = {joint.free[0]: returned}
-        values = (
-            joint.read(returned, {n: before[n][i] for n in joint.free})
-            if isinstance(returned, Mapping)
-            else {}
-        )
+        needed = f"where a dict of {', '.join(joint.free)} is needed"
+        if not isinstance(returned, Mapping):
+            if self.name in (*joint.free, "covariances"):
+                returned = {self.name: returned}
+            elif len(joint.free) == 1:
+                returned = {joint.free[0]: returned}
+            else:
+                raise WrongShape(None, f"the step returned a {type(returned).__name__}, {needed}")
+        values = joint.read(returned, {name: before[name][i] for name in joint.free})
         if not values:
-            got = (
-                f"the keys {list(returned)}"
-                if isinstance(returned, Mapping)
-                else f"a {type(returned).__name__}"
-            )
-            raise WrongShape(
-                None, f"the step returned {got}, where a dict of {', '.join(joint.free)} is needed"
-            )
+            raise WrongShape(None, f"the step returned the keys {list(returned)}, {needed}")
         return values
 
 
@@ -135,10 +128,12 @@ def _faults(joint: Joint, before: Arrays, after: Arrays) -> Iterator[tuple[str, 
         kept = flat(after[name] == before[name]).all(axis=1)
         after[name] = space.repair(after[name])
         after[name][kept] = before[name][kept]
-    safe = joint.safe(joint.free, before | after)
-    for name in joint.free:
-        if joint.rows is None and (impossible := safe & np.isneginf(joint.term(name, before | after))).any():
-            yield name, "a value that its prior rules out", impossible & np.isfinite(joint.term(name, before))
+    if joint.rows is None:  # a mixture's spaces already say all that its prior rules out
+        safe = joint.safe(joint.free, before | after)
+        for name in joint.free:
+            if (impossible := safe & np.isneginf(joint.term(name, before | after))).any():
+                was_possible = np.isfinite(joint.term(name, before))
+                yield name, "a value that its prior rules out", impossible & was_possible
 
 
 def changed(before: np.ndarray, after: np.ndarray) -> np.ndarray:

@@ -9,6 +9,7 @@ from ppmix.checks.validation.stacks import flat
 from ppmix.spec import Arrays
 
 STAND_INS = 12
+MEAN_ABS_NORMAL = 0.8
 
 type Features = dict[tuple[str, Aspect], np.ndarray]
 
@@ -40,7 +41,7 @@ def _own(joint: Joint, name: str, values: Arrays, unknown: set[str]) -> Features
     if not (found and unknown & joint.scope[name]):
         z = np.clip(space.standardised(value), -3, 3)
         found["mean"] = z.sum(axis=1) / np.sqrt(z.shape[1]) / 1.5
-        found["variance"] = (abs(z) - 0.8).sum(axis=1) / np.sqrt(z.shape[1])
+        found["variance"] = (abs(z) - MEAN_ABS_NORMAL).sum(axis=1) / np.sqrt(z.shape[1])
     return {(name, Aspect(kind)): score * usable for kind, score in found.items()}
 
 
@@ -51,9 +52,7 @@ def _density(joint: Joint, name: str, values: Arrays, unknown: set[str], seed: i
     if hidden and joint.rows is not None:  # collapsed.py does better
         return np.zeros(count_of(values))
     picks = np.random.default_rng(seed).integers(count_of(joint.pilot), size=(STAND_INS, count_of(values)))
-    terms = [
-        joint.term(name, values | {v: joint.pilot[v][pick] for v in hidden})
-        for pick in picks[: None if hidden else 1]
-    ]
+    stand_ins = [{v: joint.pilot[v][pick] for v in hidden} for pick in picks] if hidden else [{}]
+    terms = [joint.term(name, values | each) for each in stand_ins]
     safe = joint.safe(joint.scope[name] - unknown, values)
     return np.where(safe, np.arcsinh((logsumexp(terms, axis=0) - centre) / spread) / 1.5, 0)

@@ -206,11 +206,8 @@ def _function(node: Any) -> Callable:
         return _MISSING_FROM_PYTENSOR[kind]
     if kind in ("Cast", "Identity", "Second"):
         return lambda *arrays: np.broadcast_arrays(*arrays)[-1]
-    if (
-        inputs == len(node.inputs)
-        and hasattr(np, name)
-        and dtype in ("bool", *(v.dtype for v in node.inputs))
-    ):
+    same_types = dtype in ("bool", *(v.dtype for v in node.inputs))
+    if inputs == len(node.inputs) and hasattr(np, name) and same_types:
         return getattr(np, name)
     return lambda *arrays: _perform(node, list(np.broadcast_arrays(*arrays)))[0]
 
@@ -218,9 +215,8 @@ def _function(node: Any) -> Callable:
 @_rule.register
 def _shuffle(op: DimShuffle, node: Any, x: Stacked) -> Any:
     moved = x.array.transpose(0, *(axis + 1 for axis in [*op.shuffle, *op.drop]))
-    return Stacked(
-        moved.reshape(len(moved), *(1 if a == "x" else x.array.shape[a + 1] for a in op.new_order))
-    )
+    shape = [1 if axis == "x" else x.array.shape[axis + 1] for axis in op.new_order]
+    return Stacked(moved.reshape(len(moved), *shape))
 
 
 @_rule.register

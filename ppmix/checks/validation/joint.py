@@ -16,7 +16,8 @@ from ppmix.spec import Arrays
 
 PILOT_DRAWS = 400
 LARGEST_DATUM = 1e10
-MAX_ELEMENTS = 100_000
+MAX_ELEMENTS = 100_000  # of one replicate
+SIMULATED_AT_ONCE = 2_000_000  # elements
 
 
 def count_of(values: Arrays) -> int:
@@ -110,10 +111,10 @@ class Joint:
                 value = np.array(graph.run(known, count, rng)[0])
             except NotImplementedError as error:
                 raise ValueError(f"{name!r} cannot be simulated; give it a `dist` or `random`") from error
-            with np.errstate(all="ignore"):
-                known[self._rvs[name]] = Stacked(
-                    self.spaces[name].repair(value) if name in self.spaces else value
-                )
+            if name in self.spaces:
+                with np.errstate(all="ignore"):
+                    value = self.spaces[name].repair(value)
+            known[self._rvs[name]] = Stacked(value)
         return {name: known[rv].array for name, rv in self._rvs.items()}
 
     def tame(self, data: np.ndarray) -> np.ndarray:
@@ -124,7 +125,8 @@ class Joint:
         """Exact draws, given tame data. A condition on the data leaves every posterior as it is."""
         batches, kept, tried = [], 0, 0
         while kept < count:
-            size = min(int((count - kept) * (tried + 1) / (kept + 1)) + 1, 2_000_000 // self.elements)
+            needed = int((count - kept) * (tried + 1) / (kept + 1)) + 1  # at the share kept so far
+            size = min(needed, SIMULATED_AT_ONCE // self.elements)
             values = self._simulate(size, rng)
             masks = [(self.tame if n in self.observed else np.isfinite)(v) for n, v in values.items()]
             keep = np.all([flat(mask).all(axis=1) for mask in masks], axis=0)
@@ -158,23 +160,19 @@ class Joint:
 
     def safe(self, names: Iterable[str], values: Arrays) -> np.ndarray:
         """The replicates in which floating point describes all these variables well."""
-        masks = [
-            flat(self.spaces[n].safe(values[n]) | ~self.spaces[n].varies.reshape(values[n].shape[1:])).all(
-                axis=1
-            )
-            for n in names
-            if n in self.spaces
-        ]
-        return np.all([np.ones(count_of(values), bool), *masks], axis=0)
+        safe = np.ones(count_of(values), bool)
+        for name in names:
+            if space := self.spaces.get(name):
+                safe &= (flat(space.safe(values[name])) | ~space.varies).all(axis=1)
+        return safe
 
     def has_safe_scales(self, name: str, values: Arrays) -> np.ndarray:
         """A location means little where a scale beside it has had to be repaired."""
         if self.spaces[name].logarithmic or self.is_discrete(name):
             return self.safe([], values)
         scales = (spaces.Positive, spaces.Definite)
-        return self.safe(
-            [v for v in self.neighbours(name) if v in values and type(self.spaces[v]) in scales], values
-        )
+        beside = [v for v in self.neighbours(name) if v in values and type(self.spaces[v]) in scales]
+        return self.safe(beside, values)
 
     def data(self, values: Arrays, i: int) -> Any:
         """`x` as the step gets it."""
@@ -189,7 +187,7 @@ class Joint:
         shape, value = self.spaces[name].shape, numbers(name, given)
         if value.shape == shape:
             return value
-        if value.squeeze().shape == tuple(length for length in shape if length != 1):
+        if squeezes_to(value, shape):
             return value.reshape(shape)
         one_hot = self.is_discrete(name) and value.shape[:-1] == shape and np.isin(value, (0, 1)).all()
         if one_hot and (value.sum(axis=-1) == 1).all():
@@ -208,6 +206,11 @@ class Joint:
 
 class WrongShape(Exception):
     """Its arguments are the variable and what is wrong with it."""
+
+
+def squeezes_to(value: np.ndarray, shape: tuple[int, ...]) -> bool:
+    """Whether it has this shape, but for axes of length one."""
+    return value.squeeze().shape == tuple(length for length in shape if length != 1)
 
 
 def numbers(name: str, given: Any) -> np.ndarray:

@@ -10,7 +10,7 @@ from scipy.special import softmax
 
 from ppmix.checks.validation import spaces
 from ppmix.checks.validation.conjugate import Gaussians, Rates
-from ppmix.checks.validation.joint import Joint, numbers
+from ppmix.checks.validation.joint import Joint, numbers, squeezes_to
 from ppmix.checks.validation.stacks import categorical, inverse
 from ppmix.inference.reference import to_pymc
 from ppmix.spec import Arrays, GaussianMixture, Mixture, PoissonMixture, whole_number
@@ -92,10 +92,9 @@ class MixtureJoint(Joint):
         if name == "precisions" and isinstance(self.spec, GaussianMixture):
             value, (k, d, _) = numbers(name, given), self.spaces[name].shape
             compact = {"tied": (1, d, d), "diag": (k, d, 1), "spherical": (k, 1, 1)}.get(self.spec.covariance)
-            if compact and value.squeeze().shape == tuple(length for length in compact if length != 1):
-                given = value.reshape(compact) * (
-                    np.ones((k, 1, 1)) if self.spec.covariance == "tied" else np.eye(d)
-                )
+            if compact and squeezes_to(value, compact):
+                pattern = np.ones((k, 1, 1)) if self.spec.covariance == "tied" else np.eye(d)
+                given = value.reshape(compact) * pattern
         return super().shaped(name, given)
 
     def posterior(self, x: np.ndarray, member: np.ndarray) -> Rates | Gaussians:

@@ -87,7 +87,10 @@ def _proposal(terms: Callable, space: spaces.Real, value: np.ndarray, line: int)
     points = space.move(np.concatenate([value] * len(stencil)), line, np.repeat(h * stencil, len(value)))
     log_density = np.sum([flat(term).sum(axis=1) for term in terms(points)], axis=0)
     here, up, down, *beyond = (log_density + space.log_jacobian(points, line)).reshape(len(stencil), -1)
-    slope, curvature = np.nan_to_num((up - down) / (2 * h), posinf=0, neginf=0), (2 * here - up - down) / h**2
+
+    # Newton's step, from finite differences. Any proposal gives exact scores; a good one gives power.
+    slope = np.nan_to_num((up - down) / (2 * h), posinf=0, neginf=0)
+    curvature = (2 * here - up - down) / h**2
     step = slope / curvature
     if beyond:
         # On a log scale, fit a t - b exp(skew t), which is exact for a Gamma or an inverse Gamma.
@@ -95,9 +98,13 @@ def _proposal(terms: Callable, space: spaces.Real, value: np.ndarray, line: int)
         fits = (skew * step > -1) & (abs(skew) > 1e-3)
         curvature = np.where(fits, curvature + skew * slope, curvature)
         step = np.where(fits, np.log1p(skew * step) / skew - skew / curvature / 3, np.clip(step, -2, 2))
-    curved = np.isfinite(step) & (curvature > (3 if space.logarithmic else 100 * unit) ** -2)
-    sd = np.where(curved, curvature**-0.5, 2 if space.logarithmic else unit)
+
+    # Where the density is flat or convex, drift uphill with a fixed sd.
+    widest_sd, fixed_sd = (3, 2) if space.logarithmic else (100 * unit, unit)
+    curved = np.isfinite(step) & (curvature > widest_sd**-2)
+    sd = np.where(curved, curvature**-0.5, fixed_sd)
     step = np.where(curved, step, np.clip(slope * sd**2, -sd / 2, sd / 2))
+
     sound = space.safe(value)[place] & (abs(here) < 1e11)
     if not space.logarithmic:
         sound &= sd > 1e-12 * abs(value[place])
@@ -164,7 +171,7 @@ def _table(
 ) -> Table:
     space, now = joint.spaces[name], flat(value)[:, sites]
     assert isinstance(space, spaces.Integers)
-    width = space.high - space.low + 1
+    width = space.width
     if width <= MAX_CANDIDATES:
         current, stride = np.clip(now - space.low, 0, width - 1), np.ones_like(now)
     else:  # a window at a random offset is as exact as the whole range
@@ -190,11 +197,10 @@ def traits(joint: Joint, name: str) -> list[str]:
     """The variables that seem to have one entry for each value of a discrete one, as a mixture's do."""
     space = joint.spaces[name]
     assert isinstance(space, spaces.Integers)
-    width = space.high - space.low + 1
-    alike = [v for v in joint.neighbours(name) if joint.spaces[v].shape[:1] == (width,)]
-    return [
-        v for v in alike if width <= MAX_CANDIDATES and joint.spaces[v].alike * (not joint.is_discrete(v))
-    ]
+    if space.width > MAX_CANDIDATES:
+        return []
+    beside = [v for v in joint.neighbours(name) if not joint.is_discrete(v) and joint.spaces[v].alike]
+    return [v for v in beside if joint.spaces[v].shape[:1] == (space.width,)]
 
 
 def discrete_readings(

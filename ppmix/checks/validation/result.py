@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from ppmix.results.records import plain
 from ppmix.results.reported import Reported
 from ppmix.spec import Arrays, GaussianMixture, PoissonMixture, spec_to_dict
 from ppmix.text import WIDTH, printable
@@ -48,6 +49,8 @@ class Validation(Reported):
     crash: Crash | None = None
     # For `validate`: each variable's leading statistic, as its name and (calls, z) after each round.
     paths: dict[str, np.ndarray] = field(default_factory=dict)
+    # For `validate`: for each update, the calls that each round made at each number of rows.
+    rounds: list[list[list[int]]] = field(default_factory=list)
     # For `calibrate`: each quantity's true value as a quantile of the draws, one for each run.
     ranks: Arrays = field(default_factory=dict)
 
@@ -71,23 +74,24 @@ class Validation(Reported):
 
     def to_dict(self) -> dict[str, Any]:
         """Everything as JSON-ready values."""
-        mixture = isinstance(self.model, GaussianMixture | PoissonMixture)
-        crash = self.crash and {
-            key: _plain(getattr(self.crash, key)) for key in ("variable", "reason", "state", "x")
-        }
-        return {
+        if isinstance(self.model, GaussianMixture | PoissonMixture):
+            model = spec_to_dict(self.model)
+        else:
+            model = {"variables": [rv.name for rv in self.model.basic_RVs]}
+        crash = self.crash and {key: getattr(self.crash, key) for key in ("variable", "reason", "state", "x")}
+        record = {
             "passed": self.passed,
             "suspects": self.suspects,
             "verdict": str(self),
             "calls": self.calls,
             "seed": self.seed,
+            "rounds": self.rounds,
             "level": self.level,
-            "model": spec_to_dict(self.model)
-            if mixture
-            else {"variables": [rv.name for rv in self.model.basic_RVs]},
+            "model": model,
             "statistics": self.statistics,
             "crash": crash,
         }
+        return plain(record)
 
     def plot(self) -> "Figure":
         """The leading statistics as the calls add up; for `calibrate`, rank ECDFs in simultaneous bands."""
@@ -100,9 +104,3 @@ def _wrapped(head: str, paragraph: str) -> str:
     """As `text.paragraph`, but no line ends inside "z = 6.8"."""
     text = printable(paragraph).replace("z = ", "z\0=\0")
     return textwrap.fill(text, WIDTH, initial_indent=head, subsequent_indent=" " * 8).replace("\0", " ")
-
-
-def _plain(value: Any) -> Any:
-    if isinstance(value, dict):
-        return {name: _plain(part) for name, part in value.items()}
-    return value.tolist() if isinstance(value, np.ndarray | np.generic) else value

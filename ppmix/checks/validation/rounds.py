@@ -1,6 +1,10 @@
-"""How the calls are spent: in rounds of growing size, and most where the evidence is unclear."""
+"""How the calls are spent: in rounds of growing size, and most where the evidence is unclear.
+
+A round is a number of calls at each size. The clock acts only through the rounds, so they and the seed fix the result.
+"""
 
 import time
+from typing import Any
 
 import numpy as np
 
@@ -13,29 +17,81 @@ SIZES = (2, 5, 20, 150)
 FIRST_ROUND, LARGEST_ROUND, FEWEST_CALLS = 24, 4000, 200
 # While some statistic is beyond this z, calls go on to so many times the usual number.
 UNCLEAR, EXTENSION = 3.4, 5
+MOST_DOUBLED = 3000  # calls, past which no more are made to place a fault
 
 
-def play(trials: list[Trial], calls: int | None, seconds: float, level: float) -> dict[Trial, list[Suspect]]:
-    """Play until each trial has failed, or has had its calls or its time. Return those that failed."""
-    began, failed, playing = time.process_time(), {}, list(trials)
-    with progress.bar("validating", sum(calls or _plan(t)[0] for t in trials), "call") as advance:
+class Timed:
+    """Chooses rounds that fit in `seconds` of CPU time from now. `hurried` says if that changed any choice."""
+
+    def __init__(self, calls: int | None, seconds: float) -> None:
+        self.calls, self.seconds, self.began, self.hurried = calls, seconds, time.process_time(), False
+
+    def _left(self) -> float:
+        return self.seconds - (time.process_time() - self.began)
+
+    def expected(self, trial: Trial) -> int:
+        return self.calls or _plan(trial)[0]
+
+    def next_round(self, trial: Trial, playing: int) -> np.ndarray:
+        left = self._left()
+        counts = _next_round(trial, self.calls, left / playing, pace_known=left < 7 / 8 * self.seconds)
+        self.hurried |= not np.array_equal(counts, _next_round(trial, self.calls, np.inf, False))
+        return counts
+
+    def may_double(self, trial: Trial) -> bool:
+        late = bool(2 * trial.seconds.sum() > self._left())
+        self.hurried |= late
+        return not late
+
+
+class Repeated:
+    """Plays the `rounds` of an earlier result."""
+
+    hurried = False
+
+    def __init__(self, trials: list[Trial], rounds: Any) -> None:
+        wrong = ValueError("rounds must be v.rounds, for a result v of the same model, step and rows")
+        try:
+            self.rounds = {
+                trial: np.array(each, np.int64) for trial, each in zip(trials, rounds, strict=True)
+            }
+        except (TypeError, ValueError):
+            raise wrong from None
+        for trial, counts in self.rounds.items():
+            if counts.shape[1:] != (len(trial.joints),) or counts.min() < 0 or not counts[0].all():
+                raise wrong
+
+    def expected(self, trial: Trial) -> int:
+        return int(self.rounds[trial].sum())
+
+    def next_round(self, trial: Trial, playing: int) -> np.ndarray:
+        left = self.rounds[trial][len(trial.rounds) :]
+        return left[0] if len(left) else np.zeros(len(trial.joints), int)
+
+    def may_double(self, trial: Trial) -> bool:
+        return len(trial.rounds) < len(self.rounds[trial])
+
+
+def play(trials: list[Trial], schedule: Timed | Repeated, level: float) -> dict[Trial, list[Suspect]]:
+    """Play until each trial has failed, or has no more rounds. Return those that failed."""
+    failed, playing = {}, list(trials)
+    with progress.bar("validating", sum(map(schedule.expected, trials)), "call") as advance:
         while playing:
             for trial in list(playing):
-                spent = time.process_time() - began
-                counts = _next_round(trial, calls, (seconds - spent) / len(playing), spent > seconds / 8)
+                counts = schedule.next_round(trial, len(playing))
                 advance(trial.play_round(counts))
                 if trial.rejects(level):
-                    failed[trial] = _settled_suspects(trial, began + seconds)
+                    failed[trial] = _settled_suspects(trial, schedule)
                 if trial in failed or not counts.any():
                     playing.remove(trial)
     return failed
 
 
-def _settled_suspects(trial: Trial, deadline: float) -> list[Suspect]:
+def _settled_suspects(trial: Trial, schedule: Timed | Repeated) -> list[Suspect]:
     """Enough calls to fail a step are not always enough to place its fault: double them, at most twice."""
     for _ in range(2):
         found, settled = suspects(trial)
-        if settled or trial.counts.sum() > 3000 or time.process_time() + 2 * trial.seconds.sum() > deadline:
+        if settled or trial.counts.sum() > MOST_DOUBLED or not schedule.may_double(trial):
             return found
         trial.play_round(trial.counts.astype(int))
     return suspects(trial)[0]
@@ -52,13 +108,14 @@ def _plan(trial: Trial) -> tuple[int, np.ndarray]:
     return calls, np.array(shares[: len(trial.joints)]) / sum(shares[: len(trial.joints)])
 
 
-def _next_round(trial: Trial, calls: int | None, seconds: float, hurry: bool) -> np.ndarray:
-    """The calls to make at each size; none, if the trial is over."""
+def _next_round(trial: Trial, calls: int | None, seconds: float, pace_known: bool) -> np.ndarray:
+    """The calls to make at each size, with `seconds` left; none, if the trial is over."""
     usual, shares = _plan(trial)
     goal, done = calls or usual, int(trial.counts.sum())
     cost = trial.seconds / np.maximum(trial.counts, 1) + 1e-9
-    if hurry and done and trial.pace * (goal - done) > seconds and cost.max() > 10 * cost.min():
-        shares = shares / cost / (shares / cost).sum()  # a step that loops over rows gets its shares in time
+    behind, loops_over_rows = trial.pace * (goal - done) > seconds, cost.max() > 10 * cost.min()
+    if pace_known and behind and loops_over_rows:
+        shares = shares / cost / (shares / cost).sum()  # shares of the time, not of the calls
     if done >= FEWEST_CALLS and trial.ledger.accounts:
         _, size, account = trial.leader(live=True)
         if abs(account.z) > UNCLEAR:

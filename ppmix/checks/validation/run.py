@@ -12,10 +12,15 @@ from ppmix.checks.validation import verdict
 from ppmix.checks.validation.calling import Crashed, Update, borrowed_globals
 from ppmix.checks.validation.mixtures import joints
 from ppmix.checks.validation.result import Crash, Validation
-from ppmix.checks.validation.rounds import FEWEST_CALLS, SIZES, play
+from ppmix.checks.validation.rounds import FEWEST_CALLS, SIZES, Repeated, Timed, play
 from ppmix.checks.validation.trial import Trial
 from ppmix.results.options import checked_seed
 from ppmix.spec import positive_number, whole_number
+
+HURRIED = (
+    "max_seconds cut this run short, so the seed alone does not fix it. "
+    "To repeat it from this result v, give seed=v.seed and rounds=v.rounds."
+)
 
 
 def validate(
@@ -28,6 +33,7 @@ def validate(
     level: float = 0.001,
     rows: int | None = None,
     exposure: Any = None,
+    rounds: list | None = None,
     progress: bool | None = None,
 ) -> Validation:
     """Is `step(state, x, rng) -> state` a valid sweep of a sampler for `model`?
@@ -40,6 +46,7 @@ def validate(
     level        the greatest chance that a right step fails, over all statistics and rounds
     rows         for a mixture, fix N, which otherwise varies from 2 to 150
     exposure     for counts, the (N,) exposure that the step assumes
+    rounds       an earlier result's `rounds`, which with its seed repeat it, however long they take
     """
     seed, level = checked_seed(seed), checked_level(level)
     calls = None if calls is None else whole_number("calls", calls, FEWEST_CALLS)
@@ -60,16 +67,20 @@ def validate(
         budget -= time.process_time() - began
         try:
             _find_collapsed(trials)  # off the clock: a first call may compile
-            failed = play(trials, calls, budget, level / len(trials))
+            schedule = Timed(calls, budget) if rounds is None else Repeated(trials, rounds)
+            failed = play(trials, schedule, level / len(trials))
         except Crashed as crashed:
             crash, made = crashed.crash, sum(update.calls for update in updates)
             blamed = [name for name in targets[0].free if name == crash.variable]
             return result(False, blamed, [str(crash)], _crash_notes(model, crash), made, crash=crash)
         faults = verdict.wrong(failed) or verdict.stuck(trials)
         statistics, paths = verdict.statistics(trials)
+        findings, notes = verdict.findings(trials, faults), verdict.notes(trials, faults)
+        if schedule.hurried:
+            notes.append(HURRIED)
         return result(
-            not faults, list(faults), verdict.findings(trials, faults), verdict.notes(trials, faults),
-            sum(update.calls for update in updates), statistics=statistics, paths=paths,
+            not faults, list(faults), findings, notes, sum(update.calls for update in updates),
+            statistics=statistics, paths=paths, rounds=[trial.rounds for trial in trials],
         )  # fmt: skip
 
 
@@ -99,8 +110,6 @@ def _find_collapsed(trials: list[Trial]) -> None:
         returned = trial.update.returns
         held = set() if all(map(joint.is_discrete, returned)) else drawn
         trial.collapsed = unread - held
-        if trial.update.name is not None:
-            trial.collapsed &= {v for name in returned for v in joint.neighbours(name)}
         if joint.rows is not None and "labels" in trial.collapsed and len(trial.collapsed) > 1:
             trial.collapsed = {"labels"}
         drawn |= returned

@@ -3,7 +3,7 @@
 import numpy as np
 
 from ppmix.checks.validation.joint import Joint
-from ppmix.checks.validation.residuals import residuals, tables
+from ppmix.checks.validation.residuals import Residuals, residuals, tables
 from ppmix.checks.validation.trial import Trial
 from ppmix.checks.validation.wording import figure
 from ppmix.spec import Arrays
@@ -21,13 +21,10 @@ def sensitivity(trial: Trial, name: str) -> str | None:
     space, discrete = joint.spaces[name], joint.is_discrete(name)
     if trial.collapsed or not trial.is_scored(name) or not (discrete or space.places):
         return f"{figure(VISIBLE * NOISIER / np.sqrt(counts.sum()))} prior sd in {name}"
-    samples = [
-        {v: a[:REPLICATES] for v, a in trial.sample(size).after.items()} for size in range(len(counts))
-    ]
-    response = _odds_response if discrete else _shift_response
-    slopes = np.array(
-        [response(joint, name, values) for joint, values in zip(trial.joints, samples, strict=True)]
-    )
+    response, slopes = _odds_response if discrete else _shift_response, np.empty(len(counts))
+    for i, each in enumerate(trial.joints):
+        slopes[i] = response(each, name, {v: a[:REPLICATES] for v, a in trial.sample(i).after.items()})
+    # It may show at one size, or in all of them pooled.
     size = VISIBLE / max(*(slopes * np.sqrt(counts)), slopes @ counts / np.sqrt(counts.sum()), 1e-300)
     if not (space.logarithmic or discrete):
         return f"{figure(size)} in {name}" if size < space.spread.max() else None
@@ -45,7 +42,12 @@ def _shift_response(joint: Joint, name: str, values: Arrays) -> float:
     """Standard errors of one call for each unit of shift. The shift is made large enough to measure."""
     space = joint.spaces[name]
     lines = range(space.alike or 1)
-    base = residuals(joint, name, values, np.random.default_rng(0), None if space.alike else lines)
+
+    def scored(value: np.ndarray) -> Residuals:
+        among = None if space.alike else lines
+        return residuals(joint, name, values | {name: value}, np.random.default_rng(0), among)
+
+    base = scored(values[name])
     alike = np.isin(base.lines, lines)
     if not base.slopes[:, alike].any():
         return 0.0
@@ -54,10 +56,8 @@ def _shift_response(joint: Joint, name: str, values: Arrays) -> float:
         value = values[name]
         for line in lines:
             value = space.move(value, line, np.array([shift]))
-        moved = residuals(
-            joint, name, values | {name: value}, np.random.default_rng(0), None if space.alike else lines
-        )
-        gain = np.clip(moved.scores - base.scores, -2, 2)[:, alike].sum(axis=1).mean() / np.sqrt(alike.sum())
+        rise = np.clip(scored(value).scores - base.scores, -2, 2)[:, alike]
+        gain = rise.sum(axis=1).mean() / np.sqrt(alike.sum())
         if gain > 0.15:
             return float(gain / shift)
         shift *= 5

@@ -10,8 +10,9 @@ from scipy.special import expit, logit
 
 from ppmix.checks.validation.stacks import centre_and_spread, cholesky, correlation, diagonal, flat
 
-FLOOR = 1e-100
-SMALL = 1e-10
+FLOOR = 1e-100  # what a zero is repaired to
+SMALL = 1e-10  # the least that is safe
+ROUNDING = 1e-14
 
 
 def _along(t: np.ndarray, value: np.ndarray) -> np.ndarray:
@@ -33,7 +34,7 @@ class Real:
     def learn(self, draws: np.ndarray) -> None:
         """Take typical sizes from draws of the prior."""
         self.centre, self.spread = centre_and_spread(self.coordinates(draws))
-        self.varies = np.ptp(flat(draws), axis=0) > SMALL * np.abs(flat(draws)).max(axis=0) * 1e-4
+        self.varies = np.ptp(flat(draws), axis=0) > ROUNDING * np.abs(flat(draws)).max(axis=0)
 
     def coordinates(self, value: np.ndarray) -> np.ndarray:
         """The position on each line, as (count, lines)."""
@@ -215,9 +216,8 @@ class Definite(Positive):
         return diagonal(cholesky(correlation(value))).prod(axis=-1) ** 2
 
     def safe(self, value: np.ndarray) -> np.ndarray:
-        sound = (self._volume(value) > 1e-8 ** max(1, self.shape[-1] / 4)) & (diagonal(value) > self.low).all(
-            -1
-        )
+        regular = self._volume(value) > 1e-8 ** max(1, self.shape[-1] / 4)
+        sound = regular & (diagonal(value) > self.low).all(axis=-1)
         return np.broadcast_to(sound[..., None, None], value.shape)
 
     def repair(self, value: np.ndarray) -> np.ndarray:
@@ -254,6 +254,7 @@ class Integers(Real):
     def learn(self, draws: np.ndarray) -> None:
         super().learn(draws)
         self.low, self.high = (0, self.size - 1) if self.size else (int(draws.min()), int(draws.max()))
+        self.width = self.high - self.low + 1
 
     def repair(self, value: np.ndarray) -> np.ndarray:
         return value.astype(np.int64) if np.isfinite(value).all() else value

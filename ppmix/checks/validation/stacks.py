@@ -4,6 +4,8 @@ from typing import Any
 
 import numpy as np
 
+NORMAL_DECILES = 2.56  # sds from the first to the last
+
 
 def cholesky(matrices: np.ndarray) -> np.ndarray:
     """Lower factors, a column of the whole stack at a time."""
@@ -58,4 +60,4 @@ def categorical(weights: Any, rng: np.random.Generator) -> np.ndarray:
 def centre_and_spread(draws: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """The median, and a standard deviation from the deciles, which heavy tails leave finite."""
     low, median, high = np.quantile(draws, [0.1, 0.5, 0.9], axis=0)
-    return median, np.where(high > low, (high - low) / 2.56, 1.0)
+    return median, np.where(high > low, (high - low) / NORMAL_DECILES, 1.0)

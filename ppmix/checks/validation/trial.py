@@ -2,11 +2,12 @@
 
 import time
 from collections import defaultdict
+from collections.abc import Iterable
 from typing import NamedTuple
 
 import numpy as np
 
-from ppmix.checks.validation.calling import Update, changed
+from ppmix.checks.validation.calling import Crashed, Update, changed
 from ppmix.checks.validation.collapsed import collapsed_readings
 from ppmix.checks.validation.features import features
 from ppmix.checks.validation.joint import Joint
@@ -16,16 +17,41 @@ from ppmix.checks.validation.residuals import Aspect, Readings, readings, tables
 from ppmix.checks.validation.stacks import flat
 from ppmix.spec import Arrays
 
-PROBES = 3
+# Calls that look for what an update reads. A Metropolis step often decides alike on different values, so it
+# takes many to show that it ignores one.
+PROBES, SURE_PROBES = 3, 100
 BATCH_ELEMENTS = 60_000  # small enough to stay in the processor's cache
-KEPT_REPLICATES = 2500
+KEPT_REPLICATES, KEPT_ELEMENTS = 2500, 500_000  # at each size, to describe a fault by
 # Until this many calls, each conditional reading is also taken before the step, to see if pairing helps.
 PAIRING_TRIAL = 150
+CONTROL_DRAWS, CONTROL_Z = 4000, 3.3  # PyMC's own draws are doubted if so many of them read beyond this z
 
 
 class Batch(NamedTuple):
     before: Arrays
     after: Arrays
+
+
+class _Call:
+    """One call of an update on a batch, which can be made again with the same random numbers."""
+
+    def __init__(self, update: Update, joint: Joint, before: Arrays, seed: int) -> None:
+        self.update, self.joint, self.before, self.seed = update, joint, before, seed
+        self.after = update(joint, before, seed)
+
+    def repeats(self, changes: Arrays | None = None) -> bool:
+        again = self.update(self.joint, self.before | (changes or {}), self.seed)
+        return not any(changed(self.after[name], again[name]).any() for name in self.update.returns)
+
+    def ignores(self, names: Iterable[str], others: Arrays) -> bool:
+        """Whether other values of these variables give the same result.
+
+        Such a state may be impossible, so a crash on it is no fault of the update: it shows that they were read.
+        """
+        try:
+            return self.repeats({name: others[name] for name in names})
+        except Crashed:
+            return False
 
 
 class Trial:
@@ -42,6 +68,7 @@ class Trial:
         self.doubted: set[str] = set()  # PyMC's own draws of these disagree with its density
         self.kept: list[list[Batch]] = [[] for _ in joints]
         self.counts, self.seconds = np.zeros((2, len(joints)))
+        self.rounds: list[list[int]] = []
         self.pace = 0.0  # seconds a call in the last round
         self.moves = [{name: np.zeros(j.pilot[name][0].size) for name in j.free} for j in joints]
         self._noise: dict[str, np.ndarray] = defaultdict(lambda: np.zeros(2))
@@ -51,28 +78,34 @@ class Trial:
 
     def probe(self) -> set[str]:
         """Learn what the update moves. Return what it neither returns nor reads: those may be collapsed."""
-        joint = self.joints[min(2, len(self.joints) - 1)]
-        before, seed = joint.draw(PROBES, self.rng), self._seed()
-        after = self.update(joint, before, seed)
-        self.moved = {name for name in self.free if changed(before[name], after[name]).any()}
-        omitted = [name for name in self.free if name not in self.update.returns]
-
-        def repeats(values: Arrays) -> bool:
-            again = self.update(joint, values, seed)
-            return not any(changed(after[name], again[name]).any() for name in self.update.returns)
-
-        parameters = [name for name in self.free if name != "labels"] if joint.rows else []
-        if not (omitted or parameters) or not repeats(before):  # a generator of its own hides what it reads
+        joint, name = self.joints[min(2, len(self.joints) - 1)], self.update.name
+        call = _Call(self.update, joint, joint.draw(PROBES, self.rng), self._seed())
+        returned = self.update.returns
+        self.moved = {v for v in self.free if changed(call.before[v], call.after[v]).any()}
+        omitted = [v for v in self.free if v not in returned]
+        parameters = [v for v in self.free if v != "labels"] if joint.rows else []
+        # One of several updates has no need of a variable that is outside its conditional distribution.
+        needed = {v for v in omitted if name is None or any(v in joint.neighbours(r) for r in returned)}
+        if not (omitted or parameters) or not call.repeats():  # a generator of its own hides what it reads
             self.marginal = bool(parameters) and omitted == parameters
-            return set(omitted)
+            return needed
         others = joint.draw(PROBES, self.rng)
-        if parameters and "labels" in self.update.returns and (omitted or self.update.name is None):
-            self.marginal = repeats(before | {name: others[name] for name in parameters})
-        return {name for name in omitted if repeats(before | {name: others[name]})}
+        if parameters and "labels" in returned and (omitted or name is None):
+            self.marginal = call.ignores(parameters, others)
+        unread = {v for v in needed if call.ignores([v], others)}
+        return self._surely_unread(unread) if unread and not self.marginal else unread
+
+    def _surely_unread(self, names: set[str]) -> set[str]:
+        joint = self.joints[min(1, len(self.joints) - 1)]
+        call = _Call(self.update, joint, joint.draw(SURE_PROBES, self.rng), self._seed())
+        others = joint.draw(SURE_PROBES, self.rng)
+        return {name for name in names if call.ignores([name], others)}
 
     def play_round(self, counts: np.ndarray) -> int:
         """Make `counts[size]` calls at each size, and return how many that is."""
         spent = self.seconds.sum()
+        if counts.any():
+            self.rounds.append(counts.tolist())
         for size in np.flatnonzero(counts):
             batches = -(-counts[size] * self.joints[size].elements // BATCH_ELEMENTS)
             for part in np.array_split(range(counts[size]), min(batches, counts[size])):
@@ -101,7 +134,7 @@ class Trial:
         for name, counts in moves.items():
             self.moves[size][name] += counts
         self.moved |= {name for name, counts in moves.items() if counts.any()}
-        if self.counts[size] < min(KEPT_REPLICATES, 5e5 / joint.elements):
+        if self.counts[size] < min(KEPT_REPLICATES, KEPT_ELEMENTS / joint.elements):
             self.kept[size].append(Batch(before, after))
         self.counts[size] += count
         self.seconds[size] += time.process_time() - began
@@ -149,22 +182,24 @@ class Trial:
         """Whether the update is wrong. A reading that PyMC's own draws fail too is not held against it."""
         while self.moved - self.collapsed and self.ledger.rejects(level):
             statistic, _, account = self.leader()
-            if statistic.test != "conditional":
-                return True
-            control = Account()
-            for joint, count in zip(self.joints, self.counts, strict=True):
-                if joint.rows is None:  # a mixture's density is held to its draws by our tests
-                    exact = joint.draw(int(min(4 * count, 4000)), self.rng)
-                    for _ in range(1 if statistic.aspect.of is None else 4):
-                        found = readings(joint, statistic.variable, exact, self.rng)
-                        if statistic.aspect in found:
-                            control.add(found[statistic.aspect], np.zeros(1))
-                            break
-            if control.z * np.sign(account.z) < 3.3:
+            if statistic.test != "conditional" or self._control_z(statistic) * np.sign(account.z) < CONTROL_Z:
                 return True
             self.doubted.add(statistic.variable)
             self.ledger.close(statistic.variable)
         return False
+
+    def _control_z(self, statistic: Statistic) -> float:
+        """The statistic's z on PyMC's own draws, with no step applied."""
+        joint, control = self.joints[0], Account()
+        if joint.rows is not None:  # a mixture's density is held to its draws by our tests
+            return 0.0
+        exact = joint.draw(int(min(4 * self.counts[0], CONTROL_DRAWS)), self.rng)
+        for _ in range(1 if statistic.aspect.of is None else 4):  # each try reads a few lines, at random
+            found = readings(joint, statistic.variable, exact, self.rng)
+            if statistic.aspect in found:
+                control.add(found[statistic.aspect], np.zeros(1))
+                break
+        return control.z
 
     def due(self, size: int, name: str) -> np.ndarray:
         """For each element, how many of the calls would have moved it in an exact draw of its conditional."""
@@ -183,10 +218,11 @@ def _power(found: Readings) -> float:
 
 
 def _slots(joint: Joint, name: str) -> int:
-    """Its term; its features; its conditional readings, plain and paired; and those of collapsed labels."""
+    """The most that the shares of its statistics add up to. Conditional ones are both plain and paired."""
     if name in joint.observed:
         return 1
-    return 1 + 4 + 2 * 5 + 7 if joint.is_discrete(name) else 1 + 2 + 2 * 6
+    density, own, conditional, collapsed = (1, 4, 5, 7) if joint.is_discrete(name) else (1, 2, 6, 0)
+    return density + own + 2 * conditional + collapsed
 
 
 def _share(joint: Joint, name: str, aspect: Aspect) -> float:

@@ -58,13 +58,11 @@ def findings(trials: list[Trial], faults: dict[str, str]) -> list[str]:
     """The first paragraph."""
     moved = {name: trial for trial in trials for name in trial.free if name in trial.moved - trial.collapsed}
     if faults:
-        fine = [name for name in moved if name not in faults]
-        cleared = (
-            [f"{listed(fine)} look{'s' * (len(fine) == 1 and not fine[0].endswith('s'))} right."]
-            if fine
-            else []
-        )
-        return [f"{name}: {text}" for name, text in faults.items()] + cleared
+        sentences = [f"{name}: {text}" for name, text in faults.items()]
+        if fine := [name for name in moved if name not in faults]:
+            plural = len(fine) > 1 or fine[0].endswith("s")
+            sentences.append(f"{listed(fine)} {'look' if plural else 'looks'} right.")
+        return sentences
     calls = sum(trial.update.calls for trial in trials)
     seen = {name: sensitivity(trial, name) for name, trial in moved.items()}
     sentences = [f"{calls:,} calls left PyMC's joint distribution unchanged."]
@@ -122,7 +120,6 @@ def statistics(trials: list[Trial]) -> tuple[list[dict[str, Any]], dict[str, np.
             "z": float(account.z),
         }
         rows.setdefault((trial.update.name, statistic), row)
-        paths.setdefault(
-            statistic.variable, (f"{statistic.variable}: {label} ({statistic.test})", np.array(account.path))
-        )
+        title = f"{statistic.variable}: {label} ({statistic.test})"
+        paths.setdefault(statistic.variable, (title, np.array(account.path)))
     return list(rows.values()), dict(paths.values())

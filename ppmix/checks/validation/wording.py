@@ -51,11 +51,9 @@ def figure(value: float) -> str:
 def _ratio(log_ratio: float, words: tuple[str, str]) -> str:
     """As in "1.0% too small" and "4.0 times too large"."""
     word, factor = words[int(log_ratio > 0)], np.exp(min(abs(log_ratio), 200))
-    return (
-        f"{figure(factor)} times too {word}"
-        if factor > 1.95
-        else f"{figure(100 * abs(np.expm1(log_ratio)))}% too {word}"
-    )
+    if factor > 1.95:
+        return f"{figure(factor)} times too {word}"
+    return f"{figure(100 * abs(np.expm1(log_ratio)))}% too {word}"
 
 
 def finding(trial: Trial, suspect: Suspect) -> str:
@@ -118,27 +116,21 @@ def _level(
             return None
         step = found.scores.mean() / slope
         # Far out, scores stop growing with the distance, so that the steps must.
-        step = (
-            step
-            if abs(found.scores.mean()) < 2 or step * shift <= 0
-            else np.sign(step) * max(abs(step), abs(shift))
-        )
+        if abs(found.scores.mean()) >= 2 and step * shift > 0:
+            step = np.sign(step) * max(abs(step), abs(shift))
         shift += step
         for line in lines:
             value = space.move(value, line, np.array([-step]))
         if abs(step) < 0.05 * abs(shift) or abs(found.scores.mean()) < 0.3:
             break
     words = ("small", "large")
-    return shift, _ratio(
-        shift, words
-    ) if space.logarithmic else f"too {words[int(shift > 0)]} by {figure(abs(shift))}"
+    if space.logarithmic:
+        return shift, _ratio(shift, words)
+    return shift, f"too {words[int(shift > 0)]} by {figure(abs(shift))}"
 
 
 def _spread(joint: Joint, name: str, of: Any, values: Arrays, rng: np.random.Generator) -> tuple[float, str]:
-    found = residuals(joint, name, values, rng, None if of is None else [of])
-    sd = (
-        np.quantile(abs(found.scores), 0.8) / ndtri(0.9)
-        if found.scores.std() > 1.5
-        else np.sqrt(np.mean(found.scores**2))
-    )
+    scores = residuals(joint, name, values, rng, None if of is None else [of]).scores
+    # Scores stop growing far out, so a wide spread is read from a quantile.
+    sd = np.quantile(abs(scores), 0.8) / ndtri(0.9) if scores.std() > 1.5 else np.sqrt(np.mean(scores**2))
     return np.log(sd), "about " + _ratio(np.log(sd), ("tight", "spread out"))
