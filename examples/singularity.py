@@ -60,18 +60,16 @@ def main():
     grid = np.linspace(-6, 6, 1000)
     repair.plot(X, np.zeros_like(X), "k|")
     repair.plot(grid, density(TRAP, grid), color="grey", label="the start")
-    for k, (method, label) in enumerate(
-        {"em": "em, after its restart", "vb": "vb, which needs none"}.items()
-    ):
+    labels = {"em": "em, after its restart", "vb": "vb, which needs none"}
+    for k, (method, label) in enumerate(labels.items()):
         repair.plot(grid, np.exp(from_the_trap(method).score_samples(grid)), color=colour(k), label=label)
     repair.set(title="From a start on one row", xlabel="x", ylabel="density", ylim=(-0.01, 0.38))
     repair.legend(frameon=False, loc="upper left")
 
     variances = np.geomspace(3, 0.02, 15)
     limit.semilogx(variances, [distance_from_kmeans(variance) for variance in variances], "k.-")
-    limit.set(
-        title="K-means is the limit of EM", xlabel="variance, held fixed", ylabel="distance from K-means"
-    )
+    limit.set(title="K-means is the limit of EM", xlabel="variance, held fixed")
+    limit.set(ylabel="distance from K-means")
     limit.invert_xaxis()
     return figure
 

@@ -22,9 +22,8 @@ def simulate(n=1000, seed=0):
 
 
 def compare():
-    return ppmix.compare(
-        ppmix.PoissonMixture(k=2), simulate(), ["collapsed", "vb"], reference="gibbs", seed=0
-    )
+    model = ppmix.PoissonMixture(k=2)
+    return ppmix.compare(model, simulate(), ["collapsed", "vb"], reference="gibbs", seed=0)
 
 
 def main():

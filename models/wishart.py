@@ -48,9 +48,8 @@ class Wishart(Transform):
     def logp(self, precisions: Any, dof: Any, inverse_scale: Any) -> Any:
         """A block adds (dof - p - 1)/2 log|P| - tr(W^-1 P)/2 - dof/2 log|2 W| - log Gamma_p(dof/2)."""
         kernel = (dof - self.p - 1) / 2 * log_det(precisions) - (inverse_scale * precisions).sum() / 2
-        log_gamma = pt.gammaln((dof - self.row_in_block) / 2).sum() + self.d * (self.p - 1) / 4 * np.log(
-            np.pi
-        )
+        log_gamma = pt.gammaln((dof - self.row_in_block) / 2).sum()
+        log_gamma += self.d * (self.p - 1) / 4 * np.log(np.pi)
         normaliser = dof / 2 * (self.d * np.log(2) - log_det(inverse_scale)) + log_gamma
         return (kernel - self.k * normaliser) / self.repeats
 

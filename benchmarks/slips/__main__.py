@@ -27,11 +27,8 @@ def two_sample_calls(case, limit):
 
     Bonferroni's correction covers the columns. The repeated looks go uncorrected, in this test's favour.
     """
-    (joint,), update, rng = (
-        joints(case.model, (ROWS,), None, None),
-        Update(None, case.step),
-        np.random.default_rng(0),
-    )
+    (joint,) = joints(case.model, (ROWS,), None, None)
+    update, rng = Update(None, case.step), np.random.default_rng(0)
     stepped, fresh = [], []
     while update.calls < limit:
         count = min(max(24, update.calls // 2), limit - update.calls)
@@ -59,9 +56,7 @@ def main(cases):
         right = result.suspects[:1] == [case.culprit]
         caught, placed = caught + (not result.passed), placed + right
         ratios.append(np.inf if result.passed else result.calls / (plain or limit))
-        blamed = (
-            "MISSED" if result.passed else result.suspects[0] + ("" if right else f" (not {case.culprit})")
-        )
+        blamed = "MISSED" if result.passed else result.suspects[0] + f" (not {case.culprit})" * (not right)
         plain = f"{plain:,}" if plain else f"over {limit:,}"
         print(f"| {case.name} | {blamed} | {result.calls:,} | {plain} | {seconds[-1]:.1f} |", flush=True)
     print(f"\n{caught} of {len(cases)} caught, {placed} placed on the right variable")

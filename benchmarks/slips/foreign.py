@@ -25,10 +25,8 @@ def regression(slip=None):
         beta = np.linalg.solve(precision, DESIGN.T @ y / noise) + root @ rng.standard_normal(3)
         squares = np.sum((y - DESIGN @ beta) ** 2)
         shape = 3 + (len(y) - (slip == "n - 1 for n")) / 2
-        return {
-            "beta": beta,
-            "variance": (2 + squares / (1 if slip == "lost half" else 2)) / rng.gamma(shape),
-        }
+        scale = 2 + squares / (1 if slip == "lost half" else 2)
+        return {"beta": beta, "variance": scale / rng.gamma(shape)}
 
     return step
 
@@ -40,19 +38,15 @@ def hierarchy(slip=None):
         pull = y.sum(axis=0) / 1.5**2 + (slip != "shrunk towards zero") * mu / tau**2
         effects = rng.normal(pull / precision, precision**-0.5)
         precision = GROUPS / tau**2 + (slip != "hyperprior left out") / 9
-        mu = rng.normal(
-            effects.sum() / tau**2 / precision, precision ** (-1 if slip == "variance for sd" else -0.5)
-        )
+        sd = precision ** (-1 if slip == "variance for sd" else -0.5)
+        mu = rng.normal(effects.sum() / tau**2 / precision, sd)
 
         def log_p(t):
             power = GROUPS - (slip != "missing Jacobian")
             return -power * np.log(t) - np.sum((effects - mu) ** 2) / (2 * t**2) - t**2 / 8
 
         new = tau * np.exp(0.5 * rng.standard_normal())
-        return {
-            "effects": effects,
-            "mu": mu,
-            "tau": new if np.log(rng.random()) < log_p(new) - log_p(tau) else tau,
-        }
+        accept = np.log(rng.random()) < log_p(new) - log_p(tau)
+        return {"effects": effects, "mu": mu, "tau": new if accept else tau}
 
     return step

@@ -22,9 +22,8 @@ def two_columns(slip=None):
     def step(state, x, rng):
         rates = state["rates"]
         log_p = np.log(state["weights"]) + x @ np.log(rates).T - rates.sum(axis=1)
-        labels = poisson.choose(
-            np.log(np.exp(log_p - log_p.max(axis=1, keepdims=True)) + 0.02 * (slip == "floor")), rng
-        )
+        odds = np.exp(log_p - log_p.max(axis=1, keepdims=True)) + 0.02 * (slip == "floor")
+        labels = poisson.choose(np.log(odds), rng)
         if slip == "one uniform":
             labels = (rng.random() < 1 / (1 + np.exp(log_p[:, 0] - log_p[:, 1]))).astype(int)
         member = np.eye(2)[labels]
@@ -43,14 +42,12 @@ def three_columns(slip=None):
             old = state["precisions"][k].copy()
             rate = np.diag(np.diag(rate)) if slip == "diagonal" else rate
             new = state["precisions"][k] = stats.wishart.rvs(dof, np.linalg.inv(rate), random_state=rng)
-            state["means"][k] = rng.multivariate_normal(
-                mean, np.linalg.inv(beta * (old if slip == "old" else new))
-            )
+            covariance = np.linalg.inv(beta * (old if slip == "old" else new))
+            state["means"][k] = rng.multivariate_normal(mean, covariance)
         state["weights"] = poisson.weights_given(SPACE, labels, rng)
         delta = x[:, None] - state["means"]
-        log_p = np.linalg.slogdet(state["precisions"])[1] - np.einsum(
-            "nki,kij,nkj->nk", delta, state["precisions"], delta
-        )
+        distance = np.einsum("nki,kij,nkj->nk", delta, state["precisions"], delta)
+        log_p = np.linalg.slogdet(state["precisions"])[1] - distance
         state["labels"] = poisson.choose(np.log(state["weights"]) + log_p / 2, rng)
         return state
 

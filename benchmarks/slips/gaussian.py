@@ -20,9 +20,8 @@ def posterior(model, rows, slip=None):
     centre = rows.mean(axis=0) if n else origin
     beta = prior.beta + n
     mean = (prior.beta * origin * (slip != "prior mean left out") + n * centre) / beta
-    rate = (scale if slip == "scale not inverted" else np.linalg.inv(scale)) + (rows - centre).T @ (
-        rows - centre
-    )
+    scatter = (rows - centre).T @ (rows - centre)
+    rate = (scale if slip == "scale not inverted" else np.linalg.inv(scale)) + scatter
     if slip != "lost shrinkage term":
         rate = rate + prior.beta * n / beta * np.outer(centre - origin, centre - origin)
     return mean, beta, prior.dof + n + (slip == "dof off by one"), rate
@@ -31,9 +30,9 @@ def posterior(model, rows, slip=None):
 def component(model, rows, rng, slip=None):
     mean, beta, dof, rate = posterior(model, rows, slip)
     d = len(mean)
-    bartlett = np.tril(rng.standard_normal((d, d)), -1) + np.diag(
-        np.sqrt(rng.chisquare(dof - np.arange(d) * (slip != "Bartlett dof constant")))
-    )
+    below = np.tril(rng.standard_normal((d, d)), -1)
+    dofs = dof - np.arange(d) * (slip != "Bartlett dof constant")
+    bartlett = below + np.diag(np.sqrt(rng.chisquare(dofs)))
     root = np.linalg.cholesky(np.linalg.inv(rate)) @ bartlett
     precision = root @ root.T * (1.01 if slip == "precisions 1% large" else 1)
     factor = np.linalg.cholesky(precision * (1 if slip == "beta left out of the mean's spread" else beta))
@@ -49,15 +48,10 @@ def gibbs(model, slip=None):
         log_p = np.log(state["weights"]) - np.einsum("nki,kij,nkj->nk", delta, state["precisions"], delta) / 2
         half = {"lost log-determinant": 0, "log-determinant not halved": 1}.get(slip, 0.5)
         labels = choose(log_p + half * np.linalg.slogdet(state["precisions"])[1], rng)
-        means, precisions = zip(
-            *(component(model, x[labels == k], rng, slip) for k in range(model.k)), strict=True
-        )
-        return {
-            "labels": labels,
-            "weights": weights_given(model, labels, rng),
-            "means": means,
-            "precisions": precisions,
-        }
+        drawn = [component(model, x[labels == k], rng, slip) for k in range(model.k)]
+        means, precisions = zip(*drawn, strict=True)
+        weights = weights_given(model, labels, rng)
+        return {"labels": labels, "weights": weights, "means": means, "precisions": precisions}
 
     return step
 
@@ -74,9 +68,9 @@ def collapsed(model, slip=None):
             sums[:, labels[i]] -= row
             n, total, squares = stale if slip == "own row left in" else sums
             beta, dof = prior.beta + n, prior.dof + n
-            width = (1 / prior.scale + squares - total**2 / beta) * (
-                1 if slip == "predictive too narrow" else 1 + 1 / beta
-            )
+            width = 1 / prior.scale + squares - total**2 / beta
+            if slip != "predictive too narrow":
+                width = width * (1 + 1 / beta)
             fit = gammaln((dof + 1) / 2) - gammaln(dof / 2) - np.log(width) / 2
             fit -= (dof + 1) / 2 * np.log1p((y[i] - total / beta) ** 2 / width)
             labels[i] = choose(np.log(n + model.alpha) + fit, rng)

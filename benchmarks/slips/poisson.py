@@ -76,11 +76,10 @@ def collapsed(model, slip=None):
             shape, rate = a + total, b + n
             if slip == "own row left in":
                 shape, rate = shape + own * count, rate + own
-            fit = (
-                count * np.log(shape / rate) - shape / rate
-                if slip == "plug-in predictive"
-                else predictive(count, shape, rate)
-            )
+            if slip == "plug-in predictive":
+                fit = count * np.log(shape / rate) - shape / rate
+            else:
+                fit = predictive(count, shape, rate)
             labels[i] = choose(np.log(seats) + fit, rng)
             n[labels[i]] += 1
             total[labels[i]] += count

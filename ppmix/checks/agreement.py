@@ -12,11 +12,14 @@ import numpy as np
 from ppmix.results import convergence, scoring
 from ppmix.results.fit import Fit
 from ppmix.results.posterior import label_free
+from ppmix.results.yardstick import Yardstick
 from ppmix.spec import Arrays
 
 FALSE_ALARMS = 0.01  # over all samplers and quantities
 COARSEST = 0.3  # posterior sds: agreement must rule out a shift of this size
-PROBES = 5
+PROBES = 5  # rows at which the densities are compared
+# Chains that have not converged can still disagree, if they are at least this good.
+USABLE_RHAT, USABLE_ESS, USABLE_DRAWS = 1.05, 100, 50
 
 
 @dataclass(frozen=True)
@@ -37,85 +40,81 @@ def quantities(fit: Fit, reference: Fit) -> Arrays:
     if fit.model.weights == "dirichlet_process":
         unseen = (1 - posterior.draws["weights"]).clip(0) ** data.total
         values["expected number of clusters"] = (1 - unseen).sum(axis=-1)
-    rows = np.unique(
-        np.argsort(data.x[:, 0], kind="stable")[(data.n * np.linspace(0.05, 0.95, PROBES)).astype(int)]
-    )
+    places = (data.n * np.linspace(0.05, 0.95, PROBES)).astype(int)
+    rows = np.unique(np.argsort(data.x[:, 0], kind="stable")[places])
     densities = scoring.pointwise_log_likelihood(fit.family, data.take(rows), sets)
-    return values | {
-        f"density at row {row}": each.reshape(shape) for row, each in zip(rows, densities.T, strict=True)
-    }
+    for row, density in zip(rows, densities.T, strict=True):
+        values[f"density at row {row}"] = density.reshape(shape)
+    return values
 
 
-def _mean_and_error(values: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+def _means(scores: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """The means that are tested, with their Monte Carlo errors and ESS, each as (location or spread, P)."""
+    values = np.concatenate([scores, abs(scores)])
     ess = np.nan_to_num(convergence.ess_mean(values), nan=1.0)
-    return values.mean(axis=(1, 2)), values.std(axis=(1, 2)) / np.sqrt(ess), ess
+    mean, error = values.mean(axis=(1, 2)), values.std(axis=(1, 2)) / np.sqrt(ess)
+    return mean.reshape(2, -1), error.reshape(2, -1), ess.reshape(2, -1)
 
 
-def _doubt(fit: Fit) -> tuple[str, bool]:
-    """Why a side has not converged, if it has not, and whether its Monte Carlo errors can be believed even so."""
-    problems = [finding for finding in fit.diagnostics if finding.severity == "problem"]
-    if not problems:
-        return "", True
+def _doubt(fit: Fit, subject: str) -> str:
+    """Why a side has not converged; empty if it has."""
+    problems = [finding.message for finding in fit.diagnostics if finding.severity == "problem"]
+    return f"{subject} has not converged. {problems[0]}" if problems else ""
+
+
+def _usable(fit: Fit) -> bool:
+    """Whether its Monte Carlo errors can be believed: it has converged, or is only a little short of that."""
+    problems = {finding.code for finding in fit.diagnostics if finding.severity == "problem"}
     measures = fit.diagnostics.measures
-    slow_only = {finding.code for finding in problems} <= {"low_ess", "not_mixed"}
-    usable = (
-        slow_only
-        and np.nanmax(measures["r_hat"], initial=0) < 1.05
-        and np.nanmin(measures["ess_bulk"], initial=np.inf) > 100
+    return not problems or bool(
+        problems <= {"low_ess", "not_mixed"}
+        and np.nanmax(measures["r_hat"], initial=0) < USABLE_RHAT
+        and np.nanmin(measures["ess_bulk"], initial=np.inf) > USABLE_ESS
+        and fit.posterior.order.shape[1] >= USABLE_DRAWS
     )
-    return problems[0].message, bool(usable) and fit.posterior.order.shape[1] >= 50
 
 
 def judge(fit: Fit, reference: Fit, samplers: int) -> Verdict:
     """The verdict on one of `samplers` samplers, which share the allowance of false alarms."""
-    from scipy.special import stdtrit
-
-    (doubt, usable), (their_doubt, their_usable) = _doubt(fit), _doubt(reference)
-    doubt = (
-        f"It has not converged. {doubt}"
-        if doubt
-        else their_doubt and f"{reference.method} has not converged. {their_doubt}"
-    )
-    if not (usable and their_usable):
+    doubt = _doubt(fit, "It") or _doubt(reference, reference.method)
+    if not (_usable(fit) and _usable(reference)):
         return Verdict("inconclusive", doubt)
     if [fit.method, reference.method].count("collapsed") == 1 and "truncation" in reference.diagnostics.codes:
-        reason = (
-            "The truncation binds, so the Chinese restaurant and the sticks are different models. Raise k."
-        )
-        return Verdict("inconclusive", reason)
-    theirs = quantities(reference, reference)
-    theirs = {
-        name: values for name, values in theirs.items() if np.ptp(values) > 1e-12 * np.abs(values).max()
-    }
-    names, own = list(theirs), quantities(fit, reference)
-    sides = np.array([own[name] for name in names]), np.array(list(theirs.values()))
-    low, centre, high = np.quantile(sides[1], [0.16, 0.5, 0.84], axis=(1, 2), keepdims=True)
-    sd = np.where(high > low, (high - low) / 2, sides[1].std(axis=(1, 2), keepdims=True))
-    scaled = [((side - centre) / sd).clip(-4, 4) for side in sides]
-    (a, error_a, ess_a), (b, error_b, ess_b) = (_mean_and_error(np.concatenate([z, abs(z)])) for z in scaled)
+        why = "The truncation binds, so the Chinese restaurant and the sticks are different models. Raise k."
+        return Verdict("inconclusive", why)
+    fault, margin = _test(
+        quantities(fit, reference), quantities(reference, reference), FALSE_ALARMS / samplers
+    )
+    if fault:
+        return Verdict("disagrees", fault)
+    if doubt or not margin <= COARSEST:
+        noisy = f"Too noisy: a shift of {margin:.2f} posterior sds could hide. Take more draws."
+        return Verdict("inconclusive", doubt or noisy)
+    return Verdict("agrees", f"No shift is beyond Monte Carlo error (at most {margin:.2f} sds).")
+
+
+def _test(own: Arrays, reference: Arrays, level: float) -> tuple[str, float]:
+    """The most telling difference in words, if there is one, and the largest shift in sds that could hide."""
+    from scipy.special import stdtrit
+
+    names = [name for name, values in reference.items() if np.ptp(values) > 1e-12 * np.abs(values).max()]
+    ours, theirs = (np.array([side[name] for name in names]) for side in (own, reference))
+    stick = Yardstick.of(theirs)
+    (a, error_a, ess_a), (b, error_b, ess_b) = _means(stick.scores(ours)), _means(stick.scores(theirs))
     # Student's t allows for the error in each Monte Carlo error, which rests on a few dozen stretches of a chain.
     dof = np.minimum(np.minimum(ess_a, ess_b) / 10, 100)
-    margin = -stdtrit(dof, FALSE_ALARMS / (2 * samplers * len(a))) * np.hypot(error_a, error_b)
+    margin = -stdtrit(dof, level / (2 * a.size)) * np.hypot(error_a, error_b)
     excess = abs(a - b) / margin
-    if excess.max() > 1:
-        # A parameter says more than the label-free quantities that follow from it, and a shift widens the spread too.
-        parameter = np.tile([name.endswith("]") for name in names], 2)
-        worst = np.lexsort((excess, np.arange(len(a)) < len(names), parameter, excess > 1))[-1]
-        row = worst % len(names)
-        if worst < len(names):
-            shift = (np.median(sides[0][row]) - centre[row].item()) / sd[row].item()
-            fault = (
-                f"{names[row]} is {abs(shift):.2f} posterior sds too {'high' if a[row] > b[row] else 'low'}"
-            )
-        else:
-            fault = f"{names[row]} has {a[worst] / b[worst]:.2f} times the spread that it should"
-        return Verdict(
-            "disagrees", f"{fault}; {(excess > 1).sum()} of {len(a)} tests are beyond Monte Carlo error."
-        )
-    seen = margin[: len(names)].max()
-    if doubt or seen > COARSEST:
-        return Verdict(
-            "inconclusive",
-            doubt or f"Too noisy: a shift of {seen:.2f} posterior sds could hide. Take more draws.",
-        )
-    return Verdict("agrees", f"No shift is beyond Monte Carlo error (at most {seen:.2f} sds).")
+    failed = [(spread, row) for spread, row in np.argwhere(excess > 1).tolist()]
+    if not failed:
+        return "", margin[0].max()
+    # A parameter says more than the label-free quantities that follow from it, and a shift widens the spread too.
+    spread, row = max(failed, key=lambda test: (names[test[1]].endswith("]"), not test[0], excess[test]))
+    if spread:
+        fault = f"has {a[1, row] / b[1, row]:.2f} times the spread that it should"
+    else:
+        way = "high" if a[0, row] > b[0, row] else "low"
+        fault = f"is {abs(stick.shift(ours, row)):.2f} posterior sds too {way}"
+    return f"{names[row]} {fault}; {len(failed)} of {a.size} tests are beyond Monte Carlo error.", margin[
+        0
+    ].max()

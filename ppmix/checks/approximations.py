@@ -53,8 +53,12 @@ class Assessment:
 
     @property
     def faults(self) -> list[str]:
-        """What is wrong apart from its means."""
+        """What is wrong with it, in words; empty if it is fit for use."""
+        if not self.converged:
+            return ["did not converge"]
         faults = []
+        if self.error_in_sd > GOOD_ERROR:
+            faults.append(f"misses a mean by {self.error_in_sd:.2f} posterior sds")
         if self.least_sd_ratio < GOOD_RATIO:
             faults.append(f"gives as little as {self.least_sd_ratio:.0%} of a true sd")
         elif self.most_sd_ratio > 1 / GOOD_RATIO:
@@ -114,10 +118,8 @@ def _correlations(fit: Fit, rows: np.ndarray) -> np.ndarray:
 
 
 def _lost_correlation(fit: Fit, reference: Fit) -> tuple[float, tuple[str, str] | None]:
-    names, rows = (
-        reference.posterior.scalars.names,
-        np.flatnonzero(reference.posterior.meaningful)[:MOST_CORRELATED],
-    )
+    names = reference.posterior.scalars.names
+    rows = np.flatnonzero(reference.posterior.meaningful)[:MOST_CORRELATED]
     if len(rows) < 2 or min(each.posterior.order[..., 0].size for each in (fit, reference)) < 3:
         return np.nan, None
     change = np.triu(abs(_correlations(fit, rows) - _correlations(reference, rows)), 1)
@@ -140,11 +142,26 @@ def assess(fit: Fit, reference: Fit, worst: Any, truth: Evidence | None) -> Asse
     if result.stats is not None:
         marginal, error = float(ratios.mean()), float(ratios.std() / np.sqrt(len(ratios)))
     total = truth.value if truth and truth.usable else np.nan
-    parts = total - result.objective, marginal - result.objective, mirrors, total - marginal - mirrors
-    errors = (float(worst[name]) for name in ("error_in_sd", "least_sd_ratio", "most_sd_ratio"))
-    costs = float(min([fit.seconds, *result.history_seconds[-1:]])), result.compile_seconds, fit.converged
-    figures: Any = (*parts, *errors, *_lost_correlation(fit, reference), pareto_k(ratios), *costs)
-    return Assessment(result.objective, marginal, error, total, *figures)
+    lost, pair = _lost_correlation(fit, reference)
+    return Assessment(
+        elbo=result.objective,
+        marginal_elbo=marginal,
+        marginal_elbo_error=error,
+        evidence=total,
+        kl=total - result.objective,
+        kl_labels=marginal - result.objective,
+        kl_mirrors=mirrors,
+        kl_rest=total - marginal - mirrors,
+        error_in_sd=float(worst["error_in_sd"]),
+        least_sd_ratio=float(worst["least_sd_ratio"]),
+        most_sd_ratio=float(worst["most_sd_ratio"]),
+        correlation_lost=lost,
+        correlation_pair=pair,
+        pareto_k=pareto_k(ratios),
+        seconds=float(min([fit.seconds, *result.history_seconds[-1:]])),
+        compile_seconds=result.compile_seconds,
+        converged=fit.converged,
+    )
 
 
 def advise(assessed: dict[str, Assessment], reference: Fit) -> str:
@@ -172,10 +189,7 @@ def advise(assessed: dict[str, Assessment], reference: Fit) -> str:
         said = [f"Use {located[0]} for means only, and a sampler for intervals."]
     else:
         said = ["Trust no approximation here; use a sampler."]
-    for name, each in assessed.items():
-        shifted = [f"misses a mean by {each.error_in_sd:.2f} posterior sds"] * (each.error_in_sd > GOOD_ERROR)
-        if faults := shifted + each.faults if each.converged else ["did not converge"]:
-            said.append(f"{name} {', and '.join(faults)}.")
+    said += [f"{name} {', and '.join(each.faults)}." for name, each in assessed.items() if each.faults]
     return " ".join(said)
 
 
@@ -203,8 +217,5 @@ def table_rows(assessed: dict[str, Assessment]) -> list[list[str]]:
 
 def as_text(assessed: dict[str, Assessment], truth: Evidence | None) -> str:
     missing = "The evidence was left out, as it is slow or undefined for these data; see ppmix.evidence."
-    return (
-        text.table(["approximation", *assessed], table_rows(assessed))
-        + "\n"
-        + text.paragraph(str(truth or missing).replace("\n", " "))
-    )
+    table = text.table(["approximation", *assessed], table_rows(assessed))
+    return table + "\n" + text.paragraph(str(truth or missing).replace("\n", " "))

@@ -155,10 +155,8 @@ def bridge(modes: Modes, plan: Plan, rng: np.random.Generator, tick: Callable) -
     labellings = [each for chain in chains for each in chain[0]]
     trace = Trace(*map(np.concatenate, zip(*(each for chain in chains for each in chain[1]), strict=True)))
     marginals = np.array([sweeper.log_joint(each) for each in labellings])
-    pairs = len(labellings) * len(trace.counts)
-    joint = Partitions(family, labellings).log_joint(
-        trace.named(family), (300 + modes.problem.model.k) * pairs
-    )
+    most_visits = (300 + modes.problem.model.k) * len(labellings) * len(trace.counts)
+    joint = Partitions(family, labellings).log_joint(trace.named(family), most_visits)
     if joint is None or np.isnan(terms := joint - marginals).any():
         return None
     terms = logsumexp(terms.reshape(CHAINS, 2, plan.draws, CHAINS, -1), axis=-1) - np.log(plan.partitions)

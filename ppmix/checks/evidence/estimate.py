@@ -28,7 +28,10 @@ from ppmix.spec import Mixture, positive_number, spec_to_dict
 
 USABLE_ERROR = 0.5  # nats
 MAX_PASS_WORK, MAX_EFFORT = 1e9, 100
+MAX_CELLS = 2**15  # of the K covariance matrices
 MOST_NUMBERS = 2**23  # held by all the particles
+MOST_EXACT_ROWS, MOST_PARTITIONS = 20, 2**17
+MOST_VARIANCE = 2.5  # of the logs of the particles' runs, for their error to be known
 RUNS, LEAST_PARTICLES = 16, 20
 # The multiply-adds that effort=1 spends on each part, of which a core does some 10^10 a second.
 PARTICLE_WORK, SWEEP_WORK, MATCHING_WORK = 1e10, 7e9, 4e9
@@ -103,12 +106,10 @@ def obstacle(model: Mixture, data: Data, most_work: float) -> str:
         return "needs all rows in memory, but x is a Dask collection"
     if data.weight is not None and (fractional := data.weight % 1 != 0).any():
         row = int(fractional.argmax())
-        return (
-            f"gives each row a label, so it needs whole sample_weight, but row {row} has {data.weight[row]:g}"
-        )
+        return f"labels each row, so it needs whole sample_weight, but row {row} has {data.weight[row]:g}"
     cross = family_of(model, data.d).cross
-    if model.k * cross**2 > 2**15:
-        return f"is limited to k * columns^2 = {2**15:,} for this covariance, got {model.k * cross**2:,}"
+    if (cells := model.k * cross**2) > MAX_CELLS:
+        return f"is limited to k * columns^2 = {MAX_CELLS:,} for this covariance, got {cells:,}"
     most = int(most_work / row_work(model.k, data.d, cross))
     if data.n > most and Problem(model, data).data.n > most:
         return f"is limited to {most:,} rows at k={model.k} with {data.d} column(s), got {data.n:,}"
@@ -116,6 +117,7 @@ def obstacle(model: Mixture, data: Data, most_work: float) -> str:
 
 
 def _particle_numbers(problem: Problem) -> int:
+    """About how many numbers one particle holds."""
     return problem.model.k * (6 + 3 * problem.data.d + 3 * problem.family.cross**2)
 
 
@@ -126,40 +128,43 @@ def _exact(problem: Problem) -> Evidence | None:
         stats = problem.rows.gather(prior.estimate(), np.zeros(1), None)[0]
         stats = problem.rows.gather(prior.update(stats).estimate(), np.zeros(1), None)[0]  # now well centred
         return Evidence(prior.update(stats).log_normaliser() - prior.log_normaliser(), 0.0, "exact", model)
-    most = min(2**17, MOST_NUMBERS * model.k // (_particle_numbers(problem) * min(model.k, int(data.total))))
-    if data.total > 20 or (count := count_partitions(int(data.total), model.k, most)) > most:
+    rows = int(data.total)
+    numbers = _particle_numbers(problem) // model.k * min(model.k, rows)  # no more clusters than rows
+    most = min(MOST_PARTITIONS, MOST_NUMBERS // numbers)
+    if rows > MOST_EXACT_ROWS or (count := count_partitions(rows, model.k, most)) > most:
         return None
-    value = sum_over_partitions(family, weight_prior(model), data.repeated("evidence", 20), count)
+    value = sum_over_partitions(family, weight_prior(model), data.repeated("evidence", rows), count)
     return Evidence(value, 0.0, "exact", model)
 
 
 def _by_particles(problem: Problem, effort: float, rng: np.random.Generator) -> Evidence | None:
     model, data, numbers = problem.model, problem.data, _particle_numbers(problem)
-    each = RUNS * data.total * (1500 + 400 * model.k + 6 * numbers)
-    size = int(min(effort * PARTICLE_WORK / each, MOST_NUMBERS / (RUNS * numbers)))
+    particle_work = RUNS * data.total * (1500 + 400 * model.k + 6 * numbers)
+    size = int(min(effort * PARTICLE_WORK / particle_work, MOST_NUMBERS / (RUNS * numbers)))
     if size < LEAST_PARTICLES:
         return None
     data = data.repeated("evidence", int(data.total))
     with reports.bar("evidence (particles)", data.n, "row") as tick:
-        logs = sequential_runs(problem.family, weight_prior(model), data, RUNS, size, rng, tick)
+        logs = sequential_runs(problem.family, weight_prior(model), data, RUNS, size, rng, tick).log_evidence
     # A few runs seldom include the rare large terms of their mean. So the error is that of log-normal estimates
     # with twice the variance seen: the variance seen alone gives errors that are too small.
-    shares, spread = np.exp(logs - logs.max()), min(logs.var(ddof=1), 20.0)
-    error = sqrt(max(shares.var(ddof=1) / shares.mean() ** 2, np.expm1(2 * spread)) / RUNS)
-    error = error if spread < 2.5 else np.inf
+    shares, variance, error = np.exp(logs - logs.max()), logs.var(ddof=1), np.inf
+    if variance < MOST_VARIANCE:
+        error = sqrt(max(shares.var(ddof=1) / shares.mean() ** 2, np.expm1(2 * variance)) / RUNS)
     return Evidence(logs.max() + np.log(shares.mean()), error, "sequential Monte Carlo", model)
 
 
 def _plan(problem: Problem, effort: float) -> Plan:
+    """Spend the work allowed: on sweeps, and on matching each partition against each draw."""
     k, cross = problem.model.k, problem.family.cross
-    sweep = problem.data.n * problem.work * (1 if problem.data.weight is None else 20) + k * (
-        8000 + 2 * cross**3
-    )
-    passes = effort * SWEEP_WORK / (CHAINS * sweep)
-    pairs = effort * MATCHING_WORK / (k * min(k, 8) * (150 + cross**2 / 2)) / (2 * CHAINS**2)
-    draws = np.clip(
-        min(passes / 4, sqrt(8 * pairs), 250 * effort), 32, min(2000, 2**20 / (k * (cross**2 + 1)))
-    )
+    each_row = problem.work * (1 if problem.data.weight is None else 20)  # a weighted row needs a multinomial
+    sweep_work = problem.data.n * each_row + k * (8000 + 2 * cross**3)
+    matching_work = k * min(k, 8) * (150 + cross**2 / 2)
+    # For each chain, its sweeps and its (partition, draw) pairs.
+    passes = effort * SWEEP_WORK / (CHAINS * sweep_work)
+    pairs = effort * MATCHING_WORK / matching_work / (2 * CHAINS**2)
+    most_draws = min(2000, 2**20 / (k * (cross**2 + 1)))  # to fit in memory
+    draws = np.clip(min(passes / 4, sqrt(8 * pairs), 250 * effort), 32, most_draws)
     partitions = int(np.clip(pairs / draws, 4, min(draws, 128)))
     return Plan(partitions, int(draws // partitions), int(np.clip(passes / (3 * draws), 1, 100)))
 

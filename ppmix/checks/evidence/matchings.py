@@ -38,12 +38,8 @@ def cluster_scores(family: Family, clusters: Stats, joined: Arrays) -> np.ndarra
     """(clusters, components): the score of all its rows, n score(their mean) - trace(precision scatter) / 2."""
     components, log_weights = family.parameters(joined), np.log(np.maximum(joined["weights"], 1e-300))
     out = np.empty((len(clusters.n), len(log_weights)))
-    _scores(
-        as_rows(clusters.mean, None, clusters.exposure / clusters.n.clip(1e-200)),
-        components,
-        log_weights,
-        out,
-    )
+    centres = as_rows(clusters.mean, None, clusters.exposure / clusters.n.clip(1e-200))
+    _scores(centres, components, log_weights, out)
     out *= clusters.n[:, None]
     if family.cross:
         scatter = clusters.cross + 0.5 * clusters.squares[:, :, None] * np.eye(family.d)
@@ -127,9 +123,9 @@ class Partitions:
     def __init__(self, family: Family, labellings: list[Stats]) -> None:
         self.family, self.rows = family, labellings[0].n.sum()
         largest_first = [np.argsort(-each.n)[: np.count_nonzero(each.n)] for each in labellings]
-        kept = (
+        kept = [
             [field[order] for field in each] for each, order in zip(labellings, largest_first, strict=True)
-        )
+        ]
         self.clusters = Stats(*map(np.concatenate, zip(*kept, strict=True)))
         self.edges = np.cumsum([0, *map(len, largest_first)])
 
@@ -141,9 +137,8 @@ class Partitions:
         for at in range(0, count, step):
             batch = {name: a[at : at + step] for name, a in sets.items()}
             scores = cluster_scores(self.family, self.clusters, flattened(batch))
-            visits = _sum_matchings(
-                scores, self.edges, self.rows * batch["weights"], out[at : at + step], *room
-            )
+            expected = self.rows * batch["weights"]
+            visits = _sum_matchings(scores, self.edges, expected, out[at : at + step], *room)
             most_visits -= visits
             if visits < 0 or most_visits < 0:
                 return None

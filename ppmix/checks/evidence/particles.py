@@ -11,7 +11,7 @@ P particles of K components are held side by side as one predictive of P K compo
 
 from collections.abc import Callable
 from math import exp, log
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -129,24 +129,19 @@ def _copies(value: Any, particles: int, parents: np.ndarray) -> Any:
     return type(value)(*fields)
 
 
-def _filter(
-    family: Family,
-    weights: Sticks,
-    data: Data,
-    runs: int,
-    size: int,
-    rng: np.random.Generator,
-    tick: Callable,
-) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """Each run's log evidence less the base measure (runs,), and its last particles' weights and counts."""
-    rows, k, everyone = (
-        as_rows(data.x, None, data.exposure),
-        len(weights.a) + 1,
-        np.zeros(runs * size, np.int64),
-    )
-    prior, predictive = (
-        _copies(each, 1, everyone) for each in (family.prior(k), family.prior(k).predictive())
-    )
+class Runs(NamedTuple):
+    log_evidence: np.ndarray  # (runs,): the logs of unbiased estimates, less the base measure
+    weight: np.ndarray  # (runs, P): of the last particles
+    counts: np.ndarray  # (runs, P, K)
+
+
+def sequential_runs(
+    family: Family, weights: Sticks, data: Data, runs: int, size: int, rng: np.random.Generator, tick: Callable
+) -> Runs:  # fmt: skip
+    """Independent runs, each with `size` particles and its own order of rows."""
+    rows, k = as_rows(data.x, None, data.exposure), len(weights.a) + 1
+    everyone, belief = np.zeros(runs * size, np.int64), family.prior(k)
+    prior, predictive = _copies(belief, 1, everyone), _copies(belief.predictive(), 1, everyone)
     counts, weight, log_total = np.zeros((runs, size, k)), np.zeros((runs, size)), np.zeros(runs)
     room, chosen = np.empty((2, size, k)), np.empty((runs, size), np.int64)
     weight[:, 0] = 1.0
@@ -159,31 +154,18 @@ def _filter(
         counts = counts.reshape(-1, k).take(parents, axis=0).reshape(counts.shape)
         _seat(rows, which, chosen % k, predictive, prior, counts)
         tick(1)
-    return log_total, weight, counts
-
-
-def sequential_runs(
-    family: Family,
-    weights: Sticks,
-    data: Data,
-    runs: int,
-    size: int,
-    rng: np.random.Generator,
-    tick: Callable,
-) -> np.ndarray:
-    """(runs,): the logs of independent, unbiased estimates, each from `size` particles and its own order of rows."""
-    return _filter(family, weights, data, runs, size, rng, tick)[0]
+    return Runs(log_total, weight, counts)
 
 
 def sum_over_partitions(family: Family, weights: Sticks, data: Data, count: int) -> float:
     """The exact sum over all `count` partitions, listed under a flat Dirichlet and then given their own prior."""
     k = len(weights.a) + 1
-    flat = Sticks(np.ones(min(k, data.n) - 1), np.arange(min(k, data.n) - 1, 0, -1.0), 1.0, False)
-    total, weight, counts = _filter(
-        family, flat, data, 1, count, np.random.default_rng(0), lambda steps: None
-    )
-    shapes, which = np.unique(np.sort(counts[0, weight[0] > 0]), axis=0, return_inverse=True)
-    change = [log_partition(weights, np.pad(n, (0, k - len(n)))) - log_partition(flat, n) for n in shapes]
-    return float(
-        total[0] + np.logaddexp.reduce(np.log(np.bincount(which, weight[0, weight[0] > 0])) + change)
-    )
+    clusters = min(k, data.n)
+    flat = Sticks(np.ones(clusters - 1), np.arange(clusters - 1, 0, -1.0), 1.0, False)
+    run = sequential_runs(family, flat, data, 1, count, np.random.default_rng(0), lambda steps: None)
+    # A partition's prior depends only on the sizes of its clusters.
+    living = run.weight > 0
+    sizes, which = np.unique(np.sort(run.counts[living]), axis=0, return_inverse=True)
+    change = [log_partition(weights, np.pad(n, (0, k - clusters))) - log_partition(flat, n) for n in sizes]
+    shares = np.bincount(which, run.weight[living])
+    return float(run.log_evidence[0] + np.logaddexp.reduce(np.log(shares) + change))

@@ -31,9 +31,8 @@ def log_partition(prior: Sticks, counts: np.ndarray) -> float:
     member = sets & bits > 0
     rows, alpha = member @ sizes, prior.alpha
     stays_empty = np.log(alpha / (alpha + rows))
-    takes = np.where(
-        member, np.log(alpha) + betaln(1 + sizes, alpha + (rows[:, None] - sizes).clip(0)), -np.inf
-    )
+    later = (rows[:, None] - sizes).clip(0)
+    takes = np.where(member, np.log(alpha) + betaln(1 + sizes, alpha + later), -np.inf)
     placed = np.where(member.sum(axis=1) <= 1, 0.0, -np.inf)
     for _ in range(k - 1):
         placed = np.logaddexp(placed + stays_empty, np.logaddexp.reduce(takes + placed[sets ^ bits], axis=1))

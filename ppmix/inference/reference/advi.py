@@ -87,7 +87,7 @@ class _Optimiser:
         self.seconds: list[float] = []
 
     def run(self, max_iter: int, tol: float, advance: Callable) -> float:
-        """Optimise, and return how far the last stage moved q: infinity unless it was a whole one.
+        """Optimise, and return how far the last whole stage moved q; infinity if there was none to measure.
 
         Adam at a fixed rate jitters about a point a little off the optimum. A stage's average removes the
         jitter, and the next stage, twice as long at half the rate, halves the offset. Both stages cover the

@@ -64,9 +64,8 @@ class Native:
         names, doubles = {"np": np, "carray": numba.carray, "graph": graph}, CPointer(double)
 
         def compiled(name: str, second: Any) -> Any:
-            python = compile_numba_function_src(
-                source, name, globals() | names, cache_key=key and f"{key}_{name}"
-            )
+            cache_key = key and f"{key}_{name}"
+            python = compile_numba_function_src(source, name, globals() | names, cache_key=cache_key)
             return numba.cfunc(int64(uint64, second, doubles, doubles, doubles), cache=bool(key))(python)
 
         self.logp, self.record = compiled("logp", doubles), compiled("record", uint64)
