@@ -1,4 +1,5 @@
 import json
+import re
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -30,7 +31,18 @@ def text(result):
 
 
 def test_a_right_sampler_passes_however_slowly_it_mixes():
-    assert ppmix.calibrate(NORMAL, normal_sampler(memory=0.99), seed=0, runs=400).passed
+    assert ppmix.calibrate(NORMAL, normal_sampler(memory=0.99), seed=0).passed
+
+
+def test_right_samplers_seldom_fail():
+    """At 5%, more than 2 false alarms in 8 has a chance of 0.006."""
+    results = [ppmix.calibrate(NORMAL, normal_sampler(), seed=seed, runs=20, level=0.05) for seed in range(8)]
+    assert sum(not result.passed for result in results) <= 2
+
+
+def test_a_bias_of_the_size_that_a_pass_names_is_caught():
+    size = re.search(r"bias of ([\d.]+) sd", text(ppmix.calibrate(NORMAL, normal_sampler(), seed=0, runs=50)))
+    assert not ppmix.calibrate(NORMAL, normal_sampler(shift=float(size[1])), seed=0, runs=50).passed
 
 
 @pytest.mark.parametrize(

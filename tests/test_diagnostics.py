@@ -1,5 +1,6 @@
 """Planted faults each get the right finding, and healthy fits get none."""
 
+import re
 from functools import cache
 
 import arviz as az
@@ -115,8 +116,23 @@ def test_covariances_that_are_too_large():
     draws["covariances"] *= 1.15
     (finding,) = diagnose(draws)
     assert finding.code == "wrong_posterior"
-    assert "covariances" in finding.message
-    assert "too large" in finding.message
+    size = re.search(r"covariances.* is (\d+)% too large", finding.message)
+    assert int(size[1]) == pytest.approx(15, abs=4)
+
+
+def test_means_that_vary_too_little():
+    draws = copied()
+    draws["means"] = (draws["means"] + draws["means"].mean(axis=(0, 1))) / 2
+    (finding,) = diagnose(draws)
+    assert re.search(r"means.* varies too little", finding.message)
+
+
+def test_draws_are_not_blamed_for_what_noise_or_an_unknown_prior_could_explain():
+    assert "wrong_posterior" not in diagnose({name: array[:1, :40] for name, array in copied().items()}).codes
+    draws = copied()
+    draws["covariances"] *= 1.04  # 0.04 / sqrt(2 / 175) = 0.37 posterior sds
+    assert diagnose(draws).codes == ["wrong_posterior"]
+    assert ppmix.diagnose(GaussianMixture(2), FAITHFUL, draws).codes == []
 
 
 def test_too_few_draws_and_a_variable_that_never_moves():

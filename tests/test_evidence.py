@@ -131,6 +131,7 @@ def test_chains_that_cannot_mix_are_not_trusted():
         model, [1000, 2000]
     )
     found = ppmix.evidence(model, x, effort=0.1, seed=0)
+    assert not found.usable
     assert abs(found.value - (one_mode + log(3 * 2))) < 2 * found.error
 
 

@@ -43,7 +43,7 @@ def test_right_samplers_pass(case):
         "Poisson Gibbs: rate for scale",
         "Poisson Gibbs: weights left out of labels",
         "Poisson Gibbs: stale counts",
-        "Poisson collapsed: own row left in",
+        "Gaussian collapsed: own row left in",
         "Chinese restaurant: new table twice",
         "Gaussian Gibbs, D=2: dof off by one",
         "Gaussian Gibbs, D=2: beta left out of the mean's spread",
@@ -235,15 +235,17 @@ def test_the_seed_fixes_the_result_and_global_generators_are_restored():
     assert results[0] == results[1]
 
 
-@pytest.mark.parametrize("step", [poisson.collapsed(MODEL), updates("shape off by one")])
-def test_a_run_that_ran_out_of_time_says_so_and_can_be_repeated(step):
-    first = check(MODEL, step, max_seconds=1e-9)
+@pytest.mark.parametrize(
+    ("step", "rows"), [(poisson.collapsed(MODEL), None), (updates("shape off by one"), 5)]
+)
+def test_a_run_that_ran_out_of_time_says_so_and_can_be_repeated(step, rows):
+    first = check(MODEL, step, rows=rows, max_seconds=1e-9)
     saved = json.loads(json.dumps(first.to_dict()))
-    again = ppmix.validate(MODEL, step, seed=saved["seed"], rounds=saved["rounds"])
+    again = ppmix.validate(MODEL, step, rows=rows, seed=saved["seed"], rounds=saved["rounds"])
     assert "rounds=v.rounds" in text(first) and first.calls < 2000
     assert (again.findings, again.statistics) == (first.findings, first.statistics)
     with pytest.raises(ValueError, match="rounds must be"):
-        check(MODEL, step, rounds=first.rounds, rows=5)
+        check(MODEL, step, rows=rows, rounds=first.rounds * 2)
 
 
 def test_refusals():
