@@ -49,7 +49,8 @@ def _predictive(scene: Scene, column: int, edges: np.ndarray, most: int) -> tupl
     if scene.rows.exposure is not None:
         exposures, which = np.unique(scene.rows.exposure, return_inverse=True)
         kept, chances = weighted_sample(np.bincount(which, scene.weight), EXPOSURES, scene.fit.random(101))
-        exposures, most = exposures[kept], most // 4
+        # Each set takes a sum over the exposures. Under many rows the sets hardly differ, so few are needed.
+        exposures, most = exposures[kept], most // (4 if scene.fit.data.total < 2000 else 10)
     shares = poisson_shares(scene.fit.sets(most), column, edges, exposures, chances)
     return (edges[1:] + edges[:-1]) / 2, shares / np.diff(edges)
 

@@ -18,7 +18,7 @@ from ppmix.text import listed
 if TYPE_CHECKING:
     from ppmix.results.fit import Fit
 
-CHECK_ROWS = 2000
+CHECK_ROWS, CHECK_VALUES = 2000, 2**18
 ROUNDS, ROUND = 10, 10  # of replicates, in the predictive check
 
 
@@ -129,31 +129,40 @@ def _prior_shares(fit: "Fit", stats: Stats) -> dict[str, np.ndarray]:
 
 def _some_rows(data: Data, rng: np.random.Generator) -> Data:
     """Up to CHECK_ROWS rows of weight 1 that stand for the data."""
+    most = min(CHECK_ROWS, CHECK_VALUES // data.d)
     if data.weight is None:
-        return data.take(np.sort(rng.choice(data.n, min(data.n, CHECK_ROWS), replace=False)))
+        return data.take(np.sort(rng.choice(data.n, min(data.n, most), replace=False)))
     edges = np.asarray(data.weight).cumsum()
-    count = int(np.clip(data.total, min(data.n, 10), CHECK_ROWS))
+    count = int(np.clip(data.total, min(data.n, 10), most))
     return replace(data.take(edges.searchsorted((np.arange(count) + 0.5) * edges[-1] / count)), weight=None)
 
 
-def _excess_surprise(fit: "Fit", data: Data, params: Arrays, rng: np.random.Generator) -> float:
-    """The rows' surprise, -log p(x | parameters), less that of rows simulated from the same parameters.
+def _surprise(fit: "Fit", x: np.ndarray, exposure: Any, params: Arrays) -> float:
+    """Of -log p(row | parameters): the mean for counts, and otherwise how far the worst rows lie above it.
 
     A Poisson has no free variance, so overdispersed counts are more surprising on average. A Gaussian has one, so
-    heavy tails show in the surprise of the worst rows.
+    heavy tails show only in the worst rows.
     """
-    scorer, one = _scorer(fit, params), {name: array[None] for name, array in params.items()}
+    rows, density = as_rows(x, None, exposure), np.empty(len(x))
+    rows.classify(*_scorer(fit, params), density, np.empty((len(x), 0)))
+    surprise = -(density + fit.family.log_base(rows))
+    if fit.model.family == "poisson":
+        return surprise.mean()
+    return np.sort(surprise)[-max(len(x) // 50, 2) :].mean() - surprise.mean()
 
-    def statistic(x: np.ndarray) -> float:
-        rows, density = as_rows(x, None, data.exposure), np.empty(data.n)
-        rows.classify(*scorer, density, np.empty((data.n, 0)))
-        surprise = -(density + fit.family.log_base(rows))
-        if fit.model.family == "poisson":
-            return surprise.mean()
-        return np.sort(surprise)[-max(data.n // 50, 2) :].mean() - surprise.mean()
 
-    simulated, _ = scoring.simulate(fit.family, one, np.zeros(data.n, np.int64), data.exposure, rng)
-    return statistic(data.x) - statistic(simulated)
+def _replicates(fit: "Fit", data: Data, sets: Arrays, rng: np.random.Generator) -> list[float]:
+    """ROUND times, the rows' surprise less that of rows simulated from the same parameter set."""
+    each = list(scoring.each_set(sets))
+    which, observed = (
+        np.arange(ROUND) % len(each),
+        [_surprise(fit, data.x, data.exposure, one) for one in each],
+    )
+    exposure = None if data.exposure is None else np.tile(data.exposure, ROUND)
+    simulated = np.split(scoring.simulate(fit.family, sets, which.repeat(data.n), exposure, rng)[0], ROUND)
+    return [
+        observed[s] - _surprise(fit, x, data.exposure, each[s]) for s, x in zip(which, simulated, strict=True)
+    ]
 
 
 def _predictive_check(fit: "Fit") -> list[Finding]:
@@ -161,10 +170,11 @@ def _predictive_check(fit: "Fit") -> list[Finding]:
     rng, counts = fit.random(4), fit.model.family == "poisson"
     if (data := _some_rows(fit.data, rng)).n < 20:
         return []
-    sets, replicates = list(scoring.each_set(fit.sets(ROUNDS * ROUND))), []
-    for first in range(ROUNDS):
-        spread = range(first, ROUNDS * ROUND, ROUNDS)  # over all the chains
-        replicates += [_excess_surprise(fit, data, sets[number % len(sets)], rng) for number in spread]
+    rounds = int(np.clip(2e7 / (data.n * fit.model.k * (30 + data.d**2)), 3, ROUNDS))
+    sets, replicates = fit.sets(rounds * ROUND), []
+    for first in range(rounds):
+        spread = {name: a[first % len(a) :: rounds] for name, a in sets.items()}  # over all the chains
+        replicates += _replicates(fit, data, spread, rng)
         excess, bar = np.mean(replicates), max(3 * np.std(replicates), 0.05 if counts else 0.5)
         if not bar / 2 < excess < 2 * bar:  # more replicates would not change the verdict
             break

@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
+from ppmix.compiled.chunks import row_work
 from ppmix.data import Data
 from ppmix.results import relabel
 from ppmix.results.scoring import Predictor, draw_labels, each_set
@@ -51,7 +52,8 @@ def _shares(fit: "Fit", data: Data, most: int) -> Iterator[np.ndarray]:
 def memberships(fit: "Fit") -> np.ndarray:
     if fit.kind == "point":
         return fit.predict_proba()
-    most = int(np.clip(2e7 / (fit.data.n * fit.model.k), 50, 2000))
+    work = max(200 * fit.model.k, row_work(fit.model.k, fit.data.d, fit.family.cross))
+    most = int(np.clip(4e9 / (fit.data.n * work), 50, 2000))
     return sum(_shares(fit, fit.data, most), np.zeros(1)) / len(fit.sets(most)["weights"])
 
 
