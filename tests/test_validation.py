@@ -171,7 +171,8 @@ def test_what_never_moves_fails():
     assert quick(MODEL, lambda state, x, rng: {"labels": state["labels"]}).suspects == ["labels"]
 
 
-def test_a_metropolis_step_that_never_updates_what_it_reads_fails():
+@pytest.mark.parametrize("width", [1, 0.001])
+def test_a_metropolis_step_that_never_updates_what_it_reads_fails(width):
     with pm.Model() as model:
         pm.Normal("y", pm.Normal("mu", 0, 1), pm.LogNormal("sd", 0, 0.3), observed=np.zeros(4))
 
@@ -179,7 +180,7 @@ def test_a_metropolis_step_that_never_updates_what_it_reads_fails():
         def log_p(mu):
             return -(mu**2) / 2 - ((y - mu) ** 2).sum() / (2 * state["sd"] ** 2)
 
-        old, new = state["mu"], state["mu"] + rng.normal()
+        old, new = state["mu"], state["mu"] + width * rng.normal()
         return {"mu": new if np.log(rng.random()) < log_p(new) - log_p(old) else old}
 
     assert [check(model, step, seed=seed, calls=200).suspects for seed in range(3)] == [["sd"]] * 3

@@ -20,6 +20,7 @@ from ppmix.spec import Arrays
 # Calls that look for what an update reads. A Metropolis step often decides alike on different values, so it
 # takes many to show that it ignores one.
 PROBES, SURE_PROBES = 3, 100
+FAR = 10.0  # prior sds, or units of log
 BATCH_ELEMENTS = 60_000  # small enough to stay in the processor's cache
 KEPT_REPLICATES, KEPT_ELEMENTS = 2500, 500_000  # at each size, to describe a fault by
 # Until this many calls, each conditional reading is also taken before the step, to see if pairing helps.
@@ -96,9 +97,15 @@ class Trial:
         return self._surely_unread(unread) if unread and not self.marginal else unread
 
     def _surely_unread(self, names: set[str]) -> set[str]:
+        """Try them again on many values, and far out, where even very short moves are often refused."""
         joint = self.joints[min(1, len(self.joints) - 1)]
         call = _Call(self.update, joint, joint.draw(SURE_PROBES, self.rng), self._seed())
         others = joint.draw(SURE_PROBES, self.rng)
+        for name in sorted(names):
+            space = joint.spaces[name]
+            if space.places and not joint.is_discrete(name):
+                far = FAR * space.unit(0) * self.rng.standard_normal(SURE_PROBES)
+                others[name] = space.move(others[name], 0, far)
         return {name for name in names if call.ignores([name], others)}
 
     def play_round(self, counts: np.ndarray) -> int:
