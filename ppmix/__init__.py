@@ -29,7 +29,7 @@ def __getattr__(name: str) -> Any:
         return import_module("ppmix.testing")
     if name not in _HOMES:
         raise AttributeError(f"module 'ppmix' has no attribute {name!r}")
-    return getattr(import_module(_HOMES[name]), name)
+    return globals().setdefault(name, getattr(import_module(_HOMES[name]), name))
 
 
 def __dir__() -> list[str]:

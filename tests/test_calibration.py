@@ -5,7 +5,8 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 import pymc as pm
 import pytest
-from distributed import Client, LocalCluster
+from cases import local_cluster
+from distributed import Client
 
 import ppmix
 from benchmarks.slips import poisson
@@ -126,12 +127,9 @@ def test_an_executor_changes_nothing():
     def run(executor):
         return ppmix.calibrate(NORMAL, normal_sampler(), seed=0, runs=30, executor=executor).to_dict()
 
-    options = {
-        "n_workers": 1,
-        "processes": False,
-        "protocol": "tcp://",
-        "host": "127.0.0.1",
-        "dashboard_address": None,
-    }
-    with ThreadPoolExecutor(2) as threads, LocalCluster(**options) as cluster, Client(cluster) as client:
+    with (
+        ThreadPoolExecutor(2) as threads,
+        local_cluster(processes=False, protocol="tcp://") as cluster,
+        Client(cluster) as client,
+    ):
         assert run(None) == run(threads) == run(client)

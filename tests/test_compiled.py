@@ -8,10 +8,11 @@ from collections import namedtuple
 import numba
 import numpy as np
 from cases import ROOT
+from numba.core.registry import cpu_target
 from scipy import special
 
-import ppmix.families  # noqa: F401
-from ppmix.compiled import lanes, scalars
+from ppmix.compiled import elementary, lanes, scalars
+from ppmix.compiled.jit import compiled
 
 SCRIPT = """
 from ppmix.caller import outer
@@ -45,18 +46,37 @@ def test_other_peoples_named_tuples_keep_their_fields():
     assert numba.njit(lambda value: value.score * value.draw)(theirs) == 6.0
 
 
+@compiled
+def ours(rng):
+    return np.zeros((2, 3)).sum() + max(1.0, 2.0) + rng.standard_gamma(3.0)
+
+
+def test_other_peoples_code_keeps_atomic_reference_counts_and_can_share_numba_s_functions():
+    expected = 2 + np.random.default_rng(0).standard_gamma(3.0)
+    numba.njit(lambda: np.zeros(1))()
+    find = cpu_target.target_context.codegen()._engine.get_function_address
+    atomic = find("NRT_decref")
+    assert ours(np.random.default_rng(0)) == expected
+    assert find("NRT_decref") == atomic
+    assert numba.njit(lambda rng: ours(rng))(np.random.default_rng(0)) == expected
+
+
 @numba.njit
-def both(x, y, out):
+def by_lanes(x, y, out):
     for r in range(0, len(x), lanes.WIDTH):
-        lanes.store(out, (0, r), lanes.exp(lanes.load(x, r)))
-        lanes.store(out, (1, r), lanes.log(lanes.load(y, r)))
+        lanes.store(out, (0, r), elementary.exp(lanes.load(x, r)))
+        lanes.store(out, (1, r), elementary.log(lanes.load(y, r)))
+        lanes.store(out, (2, r), elementary.lgamma(lanes.load(y, r)))
 
 
-def test_vector_exp_and_log():
-    x, y, out = -np.geomspace(1e-12, 300, 4096), np.geomspace(1e-5, 1e200, 4096), np.empty((2, 4096))
+def test_vector_exp_log_and_lgamma():
+    x, out = -np.geomspace(1e-12, 300, 4096), np.empty((3, 4096))
+    y = np.concatenate([np.geomspace(1e-200, 1e200, 2048), np.linspace(0.01, 30, 2048)])
     x[0], y[0] = 0, 1
-    both(x, y, out)
-    np.testing.assert_allclose(out, [np.exp(x), np.log(y)], rtol=2e-14)
+    by_lanes(x, y, out)
+    assert out[0, 0] == 1
+    np.testing.assert_allclose(out[:2], [np.exp(x), np.log(y)], rtol=2e-14)
+    np.testing.assert_allclose(out[2], special.gammaln(y), rtol=2e-14, atol=2e-14)
 
 
 def test_digamma():

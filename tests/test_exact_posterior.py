@@ -3,6 +3,7 @@
 from dataclasses import replace
 
 import exact
+import numba
 import numpy as np
 import pytest
 from scipy import stats
@@ -10,6 +11,7 @@ from scipy.special import logsumexp
 
 import ppmix
 from ppmix import Gamma, GaussianMixture, NormalWishart, PoissonMixture
+from ppmix.compiled import blocks, lanes
 from ppmix.compiled.rows import as_rows
 from ppmix.families import family_of
 from ppmix.results import convergence
@@ -107,6 +109,32 @@ def test_the_number_of_clusters_matches_the_sum_over_partitions(family, method, 
         if chance > 0.01:
             assert_mean(1.0 * (occupied == number), chance)
             assert fit.cluster_counts()[number] == pytest.approx((occupied == number).mean())
+
+
+@numba.njit
+def left_out(predictive, rows, out):
+    block = blocks.new_block(rows.x.shape[1], 0)
+    blocks.fill(block, rows.x, rows.weight, rows.exposure, 0)
+    block.density[: lanes.WIDTH] = -1
+    block.density[: len(rows.x)] = rows.labels
+    for k in range(len(out)):
+        lanes.store(out, (k, 0), predictive.log_density(k, block, 0, lanes.load(block.density, 0)))
+
+
+@pytest.mark.parametrize("case", CASES)
+def test_a_row_given_the_others_is_a_ratio_of_evidences(case):
+    model, x, exposure = CASES[case]
+    labels, family = np.array([0, 0, 1, 0, 1, 1, 1, 0]), family_of(model, x.shape[1])
+    rows, found = as_rows(x, None, exposure, labels), np.empty((3, lanes.WIDTH))
+    left_out(family.prior(3).update(rows.tally(labels, 3, family.cross)).predictive(), rows, found)
+
+    def evidence(row, label):
+        moved = np.where(np.arange(8) == row, label, labels)
+        clusters = [np.flatnonzero(moved == k) for k in range(3) if k in moved]
+        return exact.log_rows(model, x, clusters, exposure)
+
+    expected = [[evidence(row, k) - evidence(row, -1) for row in range(8)] for k in range(3)]
+    np.testing.assert_allclose(found[:, :8] + family.log_base(rows), expected, atol=1e-11)
 
 
 def test_coclustering_matches_the_sum_over_labellings():

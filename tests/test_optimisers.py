@@ -1,6 +1,7 @@
 """K-means, EM and VB: known optima, scikit-learn's steps, and objectives that never fall."""
 
 import warnings
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -14,7 +15,11 @@ from sklearn import cluster, mixture
 import ppmix
 from ppmix import GaussianMixture, PoissonMixture
 from ppmix.compiled.rows import as_rows
+from ppmix.data import as_data
 from ppmix.families import family_of
+from ppmix.inference.handwritten.clarity import PLAIN, UNCLEAR
+from ppmix.inference.handwritten.problem import Problem
+from ppmix.inference.handwritten.proposals import Proposals
 
 STRUCTURES = ["full", "tied", "diag", "spherical"]
 FAITHFUL = dataset("faithful").to_numpy()
@@ -57,6 +62,42 @@ def test_clusters_that_lie_across_one_dominant_direction_are_found():
         assert ppmix.fit(GaussianMixture(4), x, "em", seed=seed).objective > best - 1e-3
 
 
+@pytest.mark.parametrize("method", ["kmeans", "em"])
+def test_swaps_find_each_of_many_clusters(method):
+    rng = np.random.default_rng(0)
+    centres = 9.0 * np.array(list(np.ndindex(6, 6)))
+    labels = rng.integers(36, size=3000)
+    x = centres[labels] + rng.normal(size=(3000, 2))
+    for seed in range(10):
+        found = ppmix.fit(GaussianMixture(36), x, method, seed=seed).params["means"]
+        assert np.linalg.norm(found - centres[:, None], axis=-1).min(axis=1).max() < 0.5
+
+
+def verdict(model, x, labels):
+    return Proposals(Problem(model, as_data(model, x)), np.random.default_rng(0)).clarity(labels)
+
+
+@pytest.mark.parametrize("family", [*STRUCTURES, "poisson"])
+def test_only_the_true_partition_of_separate_clusters_is_plain(family):
+    rng = np.random.default_rng(0)
+    labels, noise = np.arange(900) % 3, rng.normal(size=(900, 2))
+    centres = np.array([[30, 30], [90, 30], [30, 120]])[labels]
+    model = PoissonMixture(3) if family == "poisson" else GaussianMixture(3, covariance=family)
+    x = rng.poisson(centres) if family == "poisson" else centres + 6 * noise
+    assert verdict(model, x, labels) == PLAIN
+    one_halved = np.where(labels == 0, x[:, 0] > 30, 2)
+    assert verdict(model, x, one_halved) == UNCLEAR
+    assert verdict(replace(model, k=2), x, one_halved // 2) == UNCLEAR
+
+
+def test_a_cluster_with_a_core_is_not_plain():
+    x, labels = blobs(900, 3, 2, spread=20.0)
+    assert verdict(GaussianMixture(2), x, labels) == PLAIN
+    core = (labels == 0) & (np.arange(900) % 2 == 0)
+    x[core] = x[core].mean(axis=0) + 0.05 * (x[core] - x[core].mean(axis=0))
+    assert verdict(GaussianMixture(2), x, labels) == UNCLEAR
+
+
 def test_em_does_not_stop_on_a_slow_stretch():
     rng = np.random.default_rng(1)
     x = np.append(rng.normal(0, 1, 300), rng.normal(1.8, 1, 100))
@@ -71,7 +112,7 @@ def test_em_does_not_stop_on_a_slow_stretch():
     assert fit.objective > -optimize.minimize(loss, [0.75, 0, 1.8, 0, 0], bounds=bounds, tol=1e-13).fun - 1e-5
 
 
-@pytest.mark.parametrize(("d", "n"), [(1, 50), (3, 700), (9, 1500), (20, 1000)])
+@pytest.mark.parametrize(("d", "n"), [(1, 50), (3, 700), (9, 1500), (20, 1000), (37, 12_000)])
 @pytest.mark.parametrize("covariance", STRUCTURES)
 def test_em_takes_the_steps_that_scikit_learn_does(covariance, d, n):
     x, _ = blobs(n, d, 3, spread=1.5, seed=d)

@@ -112,7 +112,6 @@ def test_the_recipe_holds_weights_exposure_and_the_start(tmp_path):
 
 def test_the_recipe_of_a_pruned_fit_starts_from_its_first_k(x, tmp_path):
     fit = ppmix.fit(GaussianMixture(6), x, "em", prune=True, seed=0)
-    fit.options.setdefault("k", 6)
     fit.save(tmp_path / "fit.nc")
     page = report(ppmix.load(tmp_path / "fit.nc"), tmp_path)
     assert fit.model.k == 2 and "GaussianMixture(k=6" in page.text

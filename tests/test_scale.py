@@ -11,8 +11,8 @@ import dask.dataframe as dd
 import numpy as np
 import pandas as pd
 import pytest
-from cases import blobs
-from distributed import Client, LocalCluster
+from cases import blobs, local_cluster
+from distributed import Client
 
 import ppmix
 from ppmix import GaussianMixture, PoissonMixture
@@ -79,8 +79,7 @@ def test_methods_that_need_all_rows_say_so(method):
 
 def test_a_cluster_that_loses_a_worker_gives_the_same_answer(monkeypatch):
     expected, passes, gather = run(X, "em"), [], chunks.Chunks.gather
-    options = {"host": "127.0.0.1", "dashboard_address": None, "threads_per_worker": 1, "silence_logs": 60}
-    with LocalCluster(n_workers=2, **options) as cluster, Client(cluster) as client:
+    with local_cluster() as cluster, Client(cluster) as client:
         victim = next(iter(client.run(os.getpid).values()))
 
         def lose_a_worker(*args):

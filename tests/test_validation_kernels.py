@@ -25,6 +25,11 @@ def test_kernel_is_valid(kernel, name):
     assert_valid(MODELS[name], kernel(MODELS[name]), calls=3000, rows=6, max_seconds=None)
 
 
+@pytest.mark.parametrize("name", ["counts", "Gaussian sticks", "tied"])
+def test_collapsed_labels_are_valid_on_more_rows_than_are_drawn_at_once(name):
+    assert_valid(MODELS[name], collapsed_step(MODELS[name]), calls=3000, rows=40, max_seconds=None)
+
+
 @KERNELS
 def test_exposure(kernel):
     model, exposure = PoissonMixture(2, prior=Gamma([2, 3], [1, 0.5])), np.linspace(0.2, 3, 7)

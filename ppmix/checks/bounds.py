@@ -45,7 +45,7 @@ class Race:
     run is timed and its steps are spread evenly over that."""
 
     def __init__(self, fit: Fit) -> None:
-        self.problem, self.rng = Problem(fit.model, fit.data, 1), fit.random(4)
+        self.problem, self.rng = Problem(fit.model, fit.data, 1), fit.random("race")
         self.priors = self.problem.family.prior(fit.model.k), weight_prior(fit.model)
         self.rule, self.work = MeanField(*self.priors), self.problem.data.n * self.problem.work
         self.passes = int(np.clip(WORK / self.work, LEAST_SWEEPS, MOST_SWEEPS))
@@ -73,16 +73,18 @@ class Race:
         stats, bounds = rows.gather(components, log_weights, self.rng)[0], []
         marks = np.unique(np.geomspace(1, sweeps, POINTS).round().astype(np.int64))
         for steps in np.diff(marks, prepend=0):
-            stats = run_chain(sampler, rows, stats, self.rng, new_trace(steps, components))
+            stats = run_chain(
+                sampler, rows, stats, self.rng, new_trace(steps, self.problem.family, len(stats.n))
+            )
             bounds.append(self._bound(stats))
-        trace = new_trace(min(sweeps, 300), components)
+        trace = new_trace(min(sweeps, 300), self.problem.family, len(stats.n))
         each = _timed(lambda: run_chain(sampler, rows, stats, self.rng, trace)) / len(trace.counts)
         return Curve(each * marks, np.array(bounds))
 
     def samplers(self) -> dict[str, Curve]:
         """Those that these data allow in a second or so."""
         data = self.problem.data
-        if data.weight is not None and (data.weight % 1).any():
+        if data.fractional_row is not None:
             return {}
         curves = {"gibbs": self._chain(Gibbs(*self.priors), self.problem.rows, self.passes)}
         sweeps = int(min(WORK / (COLLAPSED_COST * data.total * self.problem.work), MOST_SWEEPS))

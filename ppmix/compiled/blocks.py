@@ -1,21 +1,18 @@
-"""The stages of one pass over a block of rows: fill, score, normalise, assign, accumulate.
+"""The stages of one pass over a block of rows: fill, score, normalise and assign; then see `moments.py`.
 
 A block is stored column by column and stays in cache, so each loop runs along rows, WIDTH at a time.
 `size` is the number of rows in use, rounded up to WIDTH with rows of weight zero.
 """
 
-from math import sqrt
 from typing import NamedTuple
 
 import numpy as np
 
-from ppmix.compiled import lanes
+from ppmix.compiled import elementary, lanes
 from ppmix.compiled.jit import compiled, inlined, loop
-from ppmix.compiled.lanes import WIDTH, add_some, load, splat, store, total, where_less
-from ppmix.compiled.stats import Stats
+from ppmix.compiled.lanes import NARROW, WIDTH, Lanes, load, load_like, splat, store, total, where_less
 
 BLOCK = 19 * WIDTH  # an odd multiple, so that a block's columns do not compete for the same cache sets
-NEGLIGIBLE = 1e-12  # a responsibility below this may be left out of the moments
 
 
 class Block(NamedTuple):
@@ -24,12 +21,12 @@ class Block(NamedTuple):
     exposure: np.ndarray  # (BLOCK,)
     scores: np.ndarray  # (K, BLOCK): log joint densities, then each row's weight shared among components
     density: np.ndarray  # (BLOCK,): each row's log density
-    spare: np.ndarray  # (D + 3, BLOCK)
+    spare: np.ndarray  # (D + 20, BLOCK)
 
 
 @compiled
 def new_block(d: int, k: int) -> Block:
-    room = np.empty((2 * d + k + 6, BLOCK))
+    room = np.empty((2 * d + k + 7 + 2 * NARROW, BLOCK))
     return Block(room[:d], room[d], room[d + 1], room[d + 2 : d + 2 + k], room[d + 2 + k], room[d + 3 + k :])
 
 
@@ -43,16 +40,13 @@ def fill(block: Block, x: np.ndarray, weight: np.ndarray, exposure: np.ndarray, 
     """Copy rows from `start` on, and return how many. An empty `weight` or `exposure` stands for ones."""
     rows = x[start : start + BLOCK]
     count, size = len(rows), padded(len(rows))
-    tile = BLOCK if x.shape[1] < 8 else WIDTH  # wide rows are taken a few at a time, to stay in the cache
-    for at in range(0, count, tile):
-        some = rows[at : at + tile]
-        for j in range(x.shape[1]):
-            column = block.x[j, at:]
-            for r in range(len(some)):
-                column[r] = some[r, j]
-    for j in range(x.shape[1]):
-        for r in range(count, size):
-            block.x[j, r] = rows[0, j]
+    whole, d = count // WIDTH * WIDTH, x.shape[1]
+    for r in range(0, whole, WIDTH):
+        for j in range(d):
+            store(block.x, (j, r), lanes.load_down(rows, (r, j)))
+    for r in range(whole, size):
+        for j in range(d):
+            block.x[j, r] = rows[min(r, count - 1), j]
     for source, target in ((weight, block.weight), (exposure, block.exposure)):
         given = source[start : start + BLOCK]
         for r in range(0, size, WIDTH):
@@ -109,6 +103,20 @@ def whiten(block: Block, size: int, mean: np.ndarray, root: np.ndarray) -> None:
         store(block.spare, (d, r), squares)
 
 
+@inlined
+def quadratic_form(block: Block, r: int, mean: np.ndarray, matrix: np.ndarray, like: Lanes) -> Lanes:
+    """(x - mean)' matrix (x - mean) for as many rows from r on as `like` has lanes."""
+    half, centred = 0.0 * like, block.spare[2]
+    for i in range(len(mean)):
+        deviation = load_like(block.x, (i, r), like) - mean[i]
+        store(centred, i * WIDTH, deviation)
+        inner = deviation * (0.5 * matrix[i, i])
+        for j in range(i):
+            inner += load_like(centred, j * WIDTH, like) * matrix[i, j]
+        half += inner * deviation
+    return lanes.maximum(2.0 * half, 0.0)
+
+
 @loop
 def score_scaled(block: Block, size: int, k: int, mean: np.ndarray, root: np.ndarray, offset: float) -> None:
     """scores[k] = offset - |root * (x - mean)|^2 / 2, for a vector `root`."""
@@ -143,7 +151,7 @@ def normalise(block: Block, size: int, each: bool) -> float:
             top = lanes.maximum(top, load(scores, (k, r)))
         mass = splat(0.0)
         for k in range(len(scores)):
-            term = lanes.exp(load(scores, (k, r)) - top)
+            term = elementary.exp(load(scores, (k, r)) - top)
             store(scores, (k, r), term)
             mass += term
         store(block.density, r, top)
@@ -155,18 +163,29 @@ def normalise(block: Block, size: int, each: bool) -> float:
         for k in range(len(scores)):
             store(scores, (k, r), load(scores, (k, r)) * share)
         if each:
-            density += lanes.log(mass)
+            density += elementary.log(mass)
             store(block.density, r, density)
         else:
             product *= where_less(0.0, weight, mass, 1.0)
         log_density += weight * density
-    return total(log_density + lanes.log(product))
+    return total(log_density + elementary.log(product))
 
 
 @loop
-def assign_singly(block: Block, size: int, key: np.uint64) -> None:
+def find_likeliest(block: Block, size: int) -> None:
+    """Put the component with the largest share of each row in spare[1]."""
+    for r in range(0, size, WIDTH):
+        top, label = splat(0.0), splat(0.0)
+        for k in range(len(block.scores)):
+            share = load(block.scores, (k, r))
+            top, label = lanes.maximum(top, share), where_less(top, share, 1.0 * k, label)
+        store(block.spare, (1, r), label)
+
+
+@loop
+def assign_singly(block: Block, size: int, rng: np.random.Generator) -> None:
     """Give each row of weight 1 to one component, drawn by its responsibilities. Labels go to spare[1]."""
-    half, uniforms = size // 2, block.spare[0]
+    half, uniforms, key = size // 2, block.spare[0], np.uint64(rng.random() * 2.0**64)
     for r in range(half):  # SplitMix64, which needs no state between rows; each hash serves two
         z = key + np.uint64(r + 1) * np.uint64(0x9E3779B97F4A7C15)
         z = (z ^ (z >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
@@ -187,7 +206,7 @@ def assign_singly(block: Block, size: int, key: np.uint64) -> None:
         store(block.spare, (1, r), label)
 
 
-@compiled
+@loop
 def assign_repeats(block: Block, count: int, rng: np.random.Generator) -> None:
     """Share each row's whole weight among the components: a multinomial draw, as a chain of binomials."""
     scores, last = block.scores, len(block.scores) - 1
@@ -199,93 +218,6 @@ def assign_repeats(block: Block, count: int, rng: np.random.Generator) -> None:
             passed = rng.binomial(left, scores[k + 1, r] / scores[k, r]) if left else 0
             scores[k, r], left = left - passed, passed
         scores[last, r] = left
-
-
-@loop
-def _add_by_columns(block: Block, size: int, anchor: np.ndarray, sums: Stats, k: int) -> None:
-    """Each sum is a dot product along the whole block."""
-    x, share = block.x, block.scores[k]
-    for i in range(len(anchor)):
-        first, second = splat(0.0), splat(0.0)
-        for r in range(0, size, WIDTH):
-            deviation = load(x, (i, r)) - anchor[i]
-            weighted = deviation * load(share, r)
-            first += weighted
-            second += weighted * deviation
-        sums.mean[k, i] += total(first)
-        sums.squares[k, i] += total(second)
-    for i in range(1, sums.cross.shape[1]):
-        for pair in range(i // 2):
-            j, one, two = 2 * pair, splat(0.0), splat(0.0)
-            for r in range(0, size, WIDTH):
-                weighted = (load(x, (i, r)) - anchor[i]) * load(share, r)
-                one += weighted * (load(x, (j, r)) - anchor[j])
-                two += weighted * (load(x, (j + 1, r)) - anchor[j + 1])
-            sums.cross[k, i, j] += total(one)
-            sums.cross[k, i, j + 1] += total(two)
-        if i % 2:
-            one = splat(0.0)
-            for r in range(0, size, WIDTH):
-                one += (load(x, (i, r)) - anchor[i]) * load(share, r) * (load(x, (i - 1, r)) - anchor[i - 1])
-            sums.cross[k, i, i - 1] += total(one)
-
-
-@loop
-def _add_by_rows(block: Block, rows: np.ndarray, anchor: np.ndarray, sums: Stats, k: int) -> None:
-    """The same sums as outer products, over only the rows that the component has a share in.
-
-    `spare` holds their numbers and the roots of their shares, then root * (row - anchor) for one after another.
-    """
-    d, share, spare, kept = len(anchor), block.scores[k], block.spare, 0
-    for r in range(len(rows)):
-        spare[0, np.uint64(kept)] = r
-        kept += share[r] > NEGLIGIBLE * block.weight[r]
-    scaled = spare[2]  # runs on through the rows below it
-    for m in range(kept):
-        row = np.uint64(spare[0, m])
-        spare[1, m] = root = sqrt(share[row])
-        for j in range(d):
-            scaled[np.uint64(m * d + j)] = root * (rows[row, j] - anchor[j])
-    store(scaled, kept * d, splat(0.0))
-    for j in range(0, d, WIDTH):
-        first, second = splat(0.0), splat(0.0)
-        for m in range(kept):
-            part = load(scaled, m * d + j)
-            first += part * spare[1, m]
-            second += part * part
-        add_some(sums.mean, (k, j), first, d - j)
-        add_some(sums.squares, (k, j), second, d - j)
-        for i in range(j + 1, sums.cross.shape[1], 3):
-            one, two, three = splat(0.0), splat(0.0), splat(0.0)
-            for m in range(kept):
-                part, at = load(scaled, m * d + j), np.uint64(m * d + i)
-                one += part * scaled[at]
-                two += part * scaled[at + np.uint64(1)]
-                three += part * scaled[at + np.uint64(2)]
-            add_some(sums.cross, (k, i, j), one, i - j)
-            add_some(sums.cross, (k, i + 1, j), two, i + 1 - j if i + 1 < d else 0)
-            add_some(sums.cross, (k, i + 2, j), three, i + 2 - j if i + 2 < d else 0)
-
-
-@loop
-def accumulate(block: Block, rows: np.ndarray, anchors: np.ndarray, sums: Stats) -> None:
-    """Add each component's weighted sums of powers of (x - anchor). `rows` are the block's, as they came."""
-    size, d, c = padded(len(rows)), anchors.shape[1], sums.cross.shape[1]
-    by_columns, by_rows = 0.5 * d + 0.14 * c * c, 22.0 + d + 0.07 * c * (c + WIDTH)  # cycles a row
-    for k in range(len(anchors)):
-        n, exposure, sharing = splat(0.0), splat(0.0), splat(0.0)
-        for r in range(0, size, WIDTH):
-            share = load(block.scores, (k, r))
-            n += share
-            exposure += share * load(block.exposure, r)
-        sums.n[k] += total(n)
-        sums.exposure[k] += total(exposure)
-        for r in range(0, size if by_columns > 3.0 else 0, WIDTH):
-            sharing += where_less(NEGLIGIBLE * load(block.weight, r), load(block.scores, (k, r)), 1.0, 0.0)
-        if by_columns > 3.0 and total(sharing) * by_rows < size * (by_columns - 2.0):
-            _add_by_rows(block, rows, anchors[k], sums, k)
-        else:
-            _add_by_columns(block, size, anchors[k], sums, k)
 
 
 @loop

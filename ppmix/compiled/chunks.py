@@ -16,11 +16,11 @@ import numpy as np
 from ppmix.compiled import stats
 from ppmix.compiled.blocks import BLOCK
 from ppmix.compiled.jit import Interpreted
-from ppmix.compiled.rows import Rows, as_rows
+from ppmix.compiled.rows import NO_CROSS, Rows, as_rows
 from ppmix.data import Data
 
 # Work is counted in multiply-adds, of which a core does some 10^10 a second.
-LEAST_WORK, MOST_WORK = 4e6, 1e9
+LEAST_WORK, MOST_WORK = 8e6, 1e9
 MOST_VALUES = 2**21  # of x in one chunk
 
 
@@ -60,8 +60,11 @@ def _filled(
     return out
 
 
-def _gather(rows: Rows, start: int, components: Any, log_weights: np.ndarray, key: int | None) -> Any:
-    return rows.gather(components, log_weights, None if key is None else np.random.default_rng([key, start]))
+def _share(
+    rows: Rows, start: int, components: Any, log_weights: np.ndarray, key: int | None, *args: Any
+) -> Any:
+    rng = None if key is None else np.random.default_rng([key, start])
+    return rows.share(components, log_weights, rng, *args)
 
 
 def _nearest(rows: Rows, start: int, *args: Any) -> Any:
@@ -87,7 +90,7 @@ class Chunks(Interpreted):
         self.size = BLOCK * ceil(data.n / (count * BLOCK))
         self.starts = range(0, data.n, self.size)
         self.parts, self.threads = (data.x, data.weight, data.exposure), threads
-        self.lazy = data.lazy
+        self.lazy, self.cross = data.lazy, NO_CROSS
 
     @cached_property
     def _delayed(self) -> list[Any]:
@@ -131,9 +134,13 @@ class Chunks(Interpreted):
         """A single chunk in memory lets a whole algorithm stay inside compiled code."""
         return self if self.lazy or len(self.starts) > 1 else as_rows(*self.parts)
 
-    def gather(self, components: Any, log_weights: np.ndarray, rng: Any) -> tuple[stats.Stats, float]:
-        key = None if rng is None else int(rng.integers(2**63))
-        return _sum(self.map(_gather, components, log_weights, key))
+    gather: Any = Rows.gather
 
-    def nearest(self, centres: np.ndarray, distances: np.ndarray) -> tuple[stats.Stats, float]:
-        return _sum(self.map(_nearest, centres, distances))
+    def share(
+        self, components: Any, log_weights: np.ndarray, rng: Any, *args: Any
+    ) -> tuple[stats.Stats, float]:
+        key = None if rng is None else int(rng.integers(2**63))
+        return _sum(self.map(_share, components, log_weights, key, *args))
+
+    def nearest(self, centres: np.ndarray) -> tuple[stats.Stats, float]:
+        return _sum(self.map(_nearest, centres))

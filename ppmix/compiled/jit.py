@@ -21,9 +21,9 @@ import numba
 from numba.core import event, types
 from numba.core.compiler_lock import global_compiler_lock
 from numba.core.typing.templates import infer_getattr, make_overload_method_template
-from numba.extending import overload
 
 from ppmix import progress
+from ppmix.compiled.linking import QuickCache, WholeProgram, register
 
 # Only fused multiply-adds: reordering sums would undo the centring that keeps far clusters exact.
 _OPTIONS: Any = {"fastmath": {"contract"}, "error_model": "numpy", "no_cfunc_wrapper": True}
@@ -38,17 +38,16 @@ class Interpreted:
 def _digest() -> str:
     package = Path(__file__).parents[1]
     sources = (path.read_bytes() for path in sorted(package.rglob("*.py")))
-    return hashlib.sha256(b"".join(text for text in sources if b"ppmix.compiled.jit" in text)).hexdigest()[
-        :12
-    ]
+    compiled_sources = (text for text in sources if b"ppmix.compiled.jit" in text or b"llvmlite" in text)
+    return hashlib.sha256(b"".join(compiled_sources)).hexdigest()[:12]
 
 
 def _entry_point(source: Any) -> Any:
     renamed = FunctionType(source.__code__, source.__globals__, source.__name__, source.__defaults__)
     renamed.__qualname__ = f"{source.__qualname__}_{_digest()}"
-    dispatcher = numba.njit(nogil=True, **_OPTIONS)(renamed)
+    dispatcher = numba.njit(nogil=True, pipeline_class=WholeProgram, **_OPTIONS)(renamed)
     with suppress(RuntimeError):  # no folder can be written: compile in each process
-        dispatcher.enable_caching()
+        dispatcher._cache = QuickCache(renamed)
     return dispatcher
 
 
@@ -59,7 +58,7 @@ def _uninterrupted(dispatcher: Any, args: tuple[Any, ...]) -> Any:
     without its conversions to enums, which cost more than a small kernel does.
     """
     handler = _signal.getsignal(_signal.SIGINT)
-    if not callable(handler) or threading.current_thread() is not threading.main_thread():
+    if not callable(handler) or threading.get_ident() != threading.main_thread().ident:
         return dispatcher(*args)
     held = []
 
@@ -87,7 +86,7 @@ def _register_method(name: str, signature: inspect.Signature, options: Any) -> N
         return
     _method_names.add(name)
     resolve.__signature__ = signature  # type: ignore[attr-defined]
-    overload(resolve, jit_options=options, strict=False)(resolve)
+    register(resolve, resolve, options)
     general: Any = make_overload_method_template(types.BaseNamedTuple, name, resolve, inline="never")
 
     @infer_getattr
@@ -112,18 +111,18 @@ def _compile[F: Callable[..., Any]](source: F, **extra: Any) -> F:
     if "self" in signature.parameters:
         _register_method(source.__name__, signature, options)
     else:
-        overload(call, jit_options=options, strict=False)(wraps(source)(lambda *args: source))
+        register(call, wraps(source)(lambda *args: source), options)
     return cast(F, call)
 
 
 def compiled[F: Callable[..., Any]](source: F) -> F:
     """Compile a function, or a method of a NamedTuple, on first use. Arguments are positional."""
-    return _compile(source)
+    return _compile(source, _nrt=True, forceinline=False)
 
 
 def loop[F: Callable[..., Any]](source: F) -> F:
     """As `compiled`, for code that creates no array and so can go without reference counting."""
-    return _compile(source, _nrt=False)
+    return _compile(source, _nrt=False, forceinline=False)
 
 
 def inlined[F: Callable[..., Any]](source: F) -> F:

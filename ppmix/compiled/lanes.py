@@ -1,13 +1,15 @@
-"""`Lanes`: sixteen float64 values that compiled code treats as one number.
+"""`Lanes`: several float64 values that compiled code treats as one number.
 
 LLVM maps them on to whatever vector registers the machine has. Its own vectoriser would keep no sum in registers
 across an inner loop and would not vectorise `exp` or `log`, which is where a pass over the data spends its time.
-Lanes take + - * / with each other and with floats. They exist only inside compiled code.
+Lanes take + - * / with lanes of their width and with floats. They exist only inside compiled code.
+
+The usual width is sixteen. A loop that keeps more than two sums would run out of registers, and takes eight. With a
+single lane, a formula that is written for lanes serves one row too.
 """
 
 import operator
 from collections.abc import Callable
-from math import factorial
 from typing import Any
 
 from llvmlite import ir
@@ -17,42 +19,52 @@ from numba.extending import lower_builtin, models, register_model, type_callable
 
 from ppmix.compiled.jit import inlined
 
-WIDTH = 16
+WIDTH, NARROW = 16, 8
 type Lanes = Any
 intrinsic: Any = extending.intrinsic  # whose own annotations count the typing context as an argument
-
-_FLOATS = ir.VectorType(ir.DoubleType(), WIDTH)
-_BITS = ir.VectorType(ir.IntType(64), WIDTH)
-_INDICES = ir.VectorType(ir.IntType(32), WIDTH)
+_INDEX = ir.IntType(32)
 
 
 class _LanesType(types.Type):
-    def __init__(self) -> None:
-        super().__init__("Lanes")
+    def __init__(self, width: int) -> None:
+        super().__init__(f"Lanes{width}")
+        self.vector = ir.VectorType(ir.DoubleType(), width)
 
 
-_lanes = _LanesType()
-register_model(_LanesType)(lambda manager, kind: models.PrimitiveModel(manager, kind, _FLOATS))
+_KINDS = _wide, _narrow, _single = _LanesType(WIDTH), _LanesType(NARROW), _LanesType(1)
+register_model(_LanesType)(lambda manager, kind: models.PrimitiveModel(manager, kind, kind.vector))
 
 
-def _spread(builder: Any, value: Any) -> Any:
-    if value.type == _FLOATS:
+def _indices(values: Any) -> Any:
+    return ir.VectorType(_INDEX, len(values))(list(values))
+
+
+def _spread(builder: Any, value: Any, vector: Any) -> Any:
+    if value.type == vector:
         return value
-    first = builder.insert_element(_FLOATS(ir.Undefined), value, ir.IntType(32)(0))
-    return builder.shuffle_vector(first, first, _INDICES([0] * WIDTH))
+    first = builder.insert_element(vector(ir.Undefined), value, _INDEX(0))
+    return builder.shuffle_vector(first, first, _indices([0] * vector.count))
 
 
-def _lowering(emit: Callable[..., Any]) -> Callable[..., Any]:
-    return lambda context, builder, signature, args: emit(builder, *(_spread(builder, a) for a in args))
+def _lowering(emit: Callable[..., Any], kind: _LanesType) -> Callable[..., Any]:
+    return lambda context, builder, _, args: emit(builder, *(_spread(builder, a, kind.vector) for a in args))
+
+
+def _lane_by_lane(emit: Callable[..., Any], *args: Any) -> Any:
+    """The signature and code of a function of lanes, where a float stands for itself in every lane."""
+    kind = next(argument for argument in args if isinstance(argument, _LanesType))
+    return kind(*args), _lowering(emit, kind)
 
 
 def _arithmetic(instruction: str, *functions: Any) -> None:
-    pairs = [(_lanes, _lanes), (_lanes, types.float64), (types.float64, _lanes)]
-    lower = _lowering(lambda builder, a, b: getattr(builder, instruction)(a, b, flags=["contract"]))
+    def emit(builder: Any, a: Any, b: Any) -> Any:
+        return getattr(builder, instruction)(a, b, flags=["contract"])
+
+    results = {pair: k for k in _KINDS for pair in ((k, k), (k, types.float64), (types.float64, k))}
     for function in functions:
-        type_callable(function)(lambda context: lambda a, b: _lanes if (a, b) in pairs else None)
-        for pair in pairs:
-            lower_builtin(function, *pair)(lower)
+        type_callable(function)(lambda context: lambda a, b: results.get((a, b)))
+        for pair, kind in results.items():
+            lower_builtin(function, *pair)(_lowering(emit, kind))
 
 
 _arithmetic("fadd", operator.add, operator.iadd)
@@ -61,126 +73,140 @@ _arithmetic("fmul", operator.mul, operator.imul)
 _arithmetic("fdiv", operator.truediv)
 
 
-def _unary(emit: Callable[..., Any], result: Any = _lanes) -> Any:
-    return intrinsic(lambda context, a: (result(a), _lowering(emit)))
+def _splatter(kind: _LanesType) -> Any:
+    return intrinsic(lambda context, value: (kind(value), _lowering(lambda builder, lanes: lanes, kind)))
 
 
-def _binary(emit: Callable[..., Any]) -> Any:
-    return intrinsic(lambda context, a, b: (_lanes(a, b), _lowering(emit)))
+splat, splat_narrow, splat_single = map(_splatter, _KINDS)  # one float in every lane
 
 
-def _address(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+def _address(context: Any, builder: Any, signature: Any, args: Any, to: Any) -> Any:
     kind, index = signature.args[0], args[1]
     indices = cgutils.unpack_tuple(builder, index) if kind.ndim > 1 else [index]
     array = context.make_array(kind)(context, builder, args[0])
-    return builder.bitcast(
-        cgutils.get_item_pointer(context, builder, kind, array, indices), _FLOATS.as_pointer()
-    )
+    return builder.bitcast(cgutils.get_item_pointer(context, builder, kind, array, indices), to.as_pointer())
+
+
+def _load(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+    return builder.load(_address(context, builder, signature, args, signature.return_type.vector), align=8)
+
+
+# The values from `array[index]` onwards, along the last axis of a C-ordered array.
+load = intrinsic(lambda context, array, index: (_wide(array, index), _load))
+load_narrow = intrinsic(lambda context, array, index: (_narrow(array, index), _load))
+load_like = intrinsic(lambda context, array, index, lanes: (lanes(array, index, lanes), _load))
 
 
 @intrinsic
-def load(context: Any, array: Any, index: Any) -> Any:
-    """The WIDTH values from `array[index]` onwards, along the last axis of a C-ordered array."""
-    return _lanes(array, index), lambda c, b, s, args: b.load(_address(c, b, s, args), align=8)
+def load_down(context: Any, array: Any, index: Any) -> Any:
+    """The values from `array[row, column]` down its column."""
+
+    def lower(c: Any, builder: Any, signature: Any, args: Any) -> Any:
+        top, lanes = _address(c, builder, signature, args, ir.DoubleType()), _wide.vector(ir.Undefined)
+        step = builder.extract_value(c.make_array(array)(c, builder, args[0]).shape, 1)
+        for lane in range(WIDTH):
+            value = builder.load(builder.gep(top, [builder.mul(step, step.type(lane))]))
+            lanes = builder.insert_element(lanes, value, _INDEX(lane))
+        return lanes
+
+    return _wide(array, index), lower
 
 
 @intrinsic
 def store(context: Any, array: Any, index: Any, value: Any) -> Any:
     def lower(c: Any, builder: Any, signature: Any, args: Any) -> None:
-        builder.store(args[2], _address(c, builder, signature, args), align=8)
+        builder.store(args[2], _address(c, builder, signature, args, value.vector), align=8)
 
     return types.void(array, index, value), lower
 
 
+def _call(builder: Any, name: str, result: Any, *args: Any) -> Any:
+    kind = ir.FunctionType(result, [argument.type for argument in args])
+    return builder.call(cgutils.get_or_insert_function(builder.module, kind, f"llvm.{name}"), args)
+
+
+def _masked(context: Any, builder: Any, signature: Any, args: Any) -> tuple[Any, Any, Any]:
+    """The address, alignment and mask with which LLVM touches only as many values as the last argument says."""
+    numbers = ir.VectorType(args[-1].type, NARROW)
+    wanted = builder.icmp_signed("<", numbers(list(range(NARROW))), _spread(builder, args[-1], numbers))
+    return _address(context, builder, signature, args, _narrow.vector), _INDEX(8), wanted
+
+
 @intrinsic
-def add_some(context: Any, array: Any, index: Any, value: Any, count: Any) -> Any:
-    """Add the first `count` lanes to `array[index]` onwards, and touch nothing past them."""
+def load_some(context: Any, array: Any, index: Any, count: Any) -> Any:
+    """As `load_narrow`, but reads only the first `count` values, and gives zero for the rest."""
 
+    def lower(c: Any, builder: Any, signature: Any, args: Any) -> Any:
+        where = _masked(c, builder, signature, args)
+        return _call(builder, f"masked.load.v{NARROW}f64.p0", _narrow.vector, *where, _narrow.vector(None))
+
+    return _narrow(array, index, types.int64), lower
+
+
+@intrinsic
+def _store_some(context: Any, array: Any, index: Any, value: Any, count: Any) -> Any:
     def lower(c: Any, builder: Any, signature: Any, args: Any) -> None:
-        address, scratch = _address(c, builder, signature, args), cgutils.alloca_once(builder, _FLOATS)
-        with builder.if_else(builder.icmp_signed(">=", args[3], args[3].type(WIDTH))) as (whole, part):
-            with whole:
-                builder.store(builder.fadd(builder.load(address, align=8), args[2]), address, align=8)
-            with part:
-                builder.store(args[2], scratch)
-                floats = [
-                    builder.bitcast(pointer, ir.DoubleType().as_pointer()) for pointer in (address, scratch)
-                ]
-                with cgutils.for_range(builder, args[3]) as lane:
-                    target, source = (builder.gep(pointer, [lane.index]) for pointer in floats)
-                    builder.store(builder.fadd(builder.load(target), builder.load(source)), target)
+        where = _masked(c, builder, signature, args)
+        _call(builder, f"masked.store.v{NARROW}f64.p0", ir.VoidType(), args[2], *where)
 
-    return types.void(array, index, value, count), lower
+    return types.void(array, index, value, types.int64), lower
 
 
-def _total(builder: Any, value: Any) -> Any:
-    for half in (8, 4, 2, 1):
-        turned = _INDICES([(lane + half) % WIDTH for lane in range(WIDTH)])
-        value = builder.fadd(value, builder.shuffle_vector(value, value, turned))
-    return builder.extract_element(value, ir.IntType(32)(0))
+@inlined
+def add_some(array: Any, index: Any, value: Lanes, count: int) -> None:
+    """Add the first `count` narrow lanes to `array[index]` onwards, and touch nothing past them."""
+    if count >= NARROW:
+        store(array, index, load_narrow(array, index) + value)
+    elif count > 0:
+        _store_some(array, index, load_some(array, index, count) + value, count)
 
 
-def _round(builder: Any, value: Any) -> Any:
-    kind = ir.FunctionType(_FLOATS, [_FLOATS])
-    return builder.call(
-        cgutils.get_or_insert_function(builder.module, kind, f"llvm.rint.v{WIDTH}f64"), [value]
-    )
+@intrinsic
+def total(context: Any, lanes: Any) -> Any:
+    """The sum over lanes."""
+
+    def lower(c: Any, builder: Any, signature: Any, args: Any) -> Any:
+        value = args[0]
+        while half := value.type.count // 2:
+            parts = _indices(range(half)), _indices(range(half, 2 * half))
+            value = builder.fadd(*(builder.shuffle_vector(value, value, part) for part in parts))
+        return builder.extract_element(value, _INDEX(0))
+
+    return types.float64(lanes), lower
 
 
-def _ldexp(builder: Any, value: Any, power: Any) -> Any:
-    low_bits = builder.bitcast(builder.fadd(power, _FLOATS([1.5 * 2.0**52] * WIDTH)), _BITS)
-    shifted = builder.shl(low_bits, _BITS([52] * WIDTH))
-    return builder.bitcast(builder.add(builder.bitcast(value, _BITS), shifted), _FLOATS)
+def _where(comparison: str) -> Callable[..., Any]:
+    return lambda builder, a, b, yes, no: builder.select(builder.fcmp_ordered(comparison, a, b), yes, no)
+
+
+def _sqrt(builder: Any, value: Any) -> Any:
+    return _call(builder, f"sqrt.v{value.type.count}f64", value.type, value)
+
+
+def _bits(builder: Any, value: Any) -> Any:
+    return builder.bitcast(value, ir.VectorType(ir.IntType(64), value.type.count))
+
+
+def _add_to_exponent(builder: Any, value: Any, power: Any) -> Any:
+    bits = _bits(builder, value)
+    return builder.bitcast(builder.add(bits, builder.shl(_bits(builder, power), bits.type(52))), value.type)
 
 
 def _exponent(builder: Any, value: Any) -> Any:
-    biased = builder.lshr(builder.bitcast(value, _BITS), _BITS([52] * WIDTH))
-    as_float = builder.bitcast(builder.or_(biased, _BITS([0x433 << 52] * WIDTH)), _FLOATS)
-    return builder.fsub(as_float, _FLOATS([2.0**52 + 1023] * WIDTH))
+    bits = _bits(builder, value)
+    biased = builder.or_(builder.lshr(bits, bits.type(52)), bits.type(0x433 << 52))
+    return builder.fsub(builder.bitcast(biased, value.type), value.type(2.0**52 + 1023))
 
 
-def _where_less(builder: Any, a: Any, b: Any, yes: Any, no: Any) -> Any:
-    return builder.select(builder.fcmp_ordered("<", a, b), yes, no)
-
-
-@intrinsic
-def where_less(context: Any, a: Any, b: Any, yes: Any, no: Any) -> Any:
-    """`yes` in the lanes where a < b, and `no` in the others."""
-    return _lanes(a, b, yes, no), _lowering(_where_less)
-
-
-splat = _unary(lambda builder, value: value)  # one float in every lane
-total = _unary(_total, types.float64)  # the sum over lanes
-maximum = _binary(lambda builder, a, b: _where_less(builder, b, a, a, b))
-_nearest_whole = _unary(_round)
-_floor_log2 = _unary(_exponent)
-_times_two_to = _binary(_ldexp)
-
-_LOG2, _LOG2_REST = 0.6931471803691238, 1.9082149292705877e-10
-_EXP = tuple(1 / factorial(power) for power in range(12))
-_ATANH = tuple(2 / power for power in range(1, 20, 2))
+# `yes` in the lanes where the comparison holds, and `no` in the others
+where_less = intrinsic(lambda context, a, b, yes, no: _lane_by_lane(_where("<"), a, b, yes, no))
+where_equal = intrinsic(lambda context, a, b, yes, no: _lane_by_lane(_where("=="), a, b, yes, no))
+sqrt = intrinsic(lambda context, value: _lane_by_lane(_sqrt, value))
+floor_log2 = intrinsic(lambda context, value: _lane_by_lane(_exponent, value))
+# value * 2^n, where n is the whole number in the lowest bits of `power`
+times_two_to = intrinsic(lambda context, value, power: _lane_by_lane(_add_to_exponent, value, power))
 
 
 @inlined
-def exp(x: Lanes) -> Lanes:
-    """exp(x) for x <= 0, to 1e-14. It stops at exp(-300), so that products never turn subnormal and slow."""
-    x = maximum(x, -300.0)
-    power = _nearest_whole(x * 1.4426950408889634)
-    r = x - power * _LOG2 - power * _LOG2_REST
-    c, s = _EXP, r * r
-    even = c[0] + s * (c[2] + s * (c[4] + s * (c[6] + s * (c[8] + s * c[10]))))
-    odd = c[1] + s * (c[3] + s * (c[5] + s * (c[7] + s * (c[9] + s * c[11]))))
-    return _times_two_to(even + r * odd, power)
-
-
-@inlined
-def log(x: Lanes) -> Lanes:
-    """log(x) for positive, normal x, through log m = 2 atanh((m - 1) / (m + 1)) with m near 1."""
-    power = _floor_log2(x * 1.4142135623730951)
-    m = _times_two_to(x, 0.0 - power)
-    r = (m - 1.0) / (m + 1.0)
-    c, s = _ATANH, r * r
-    t = s * s
-    even = c[0] + t * (c[2] + t * (c[4] + t * (c[6] + t * c[8])))
-    odd = c[1] + t * (c[3] + t * (c[5] + t * (c[7] + t * c[9])))
-    return power * 0.6931471805599453 + r * (even + s * odd)
+def maximum(a: Lanes, b: Lanes) -> Lanes:
+    return where_less(b, a, a, b)

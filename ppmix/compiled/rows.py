@@ -6,8 +6,32 @@ import numpy as np
 
 from ppmix.compiled import blocks
 from ppmix.compiled.blocks import BLOCK, fill, new_block, padded
-from ppmix.compiled.jit import compiled
+from ppmix.compiled.jit import compiled, inlined
+from ppmix.compiled.lanes import NARROW, WIDTH, Lanes, load, load_narrow, load_some, store
+from ppmix.compiled.moments import accumulate
 from ppmix.compiled.stats import Stats, centre, no_stats, with_pooled_cross
+
+type Index = int | np.uint64  # an unsigned one spares the test for counting from the end
+
+
+@compiled
+def wide_zeros(k: int, d: int) -> np.ndarray:
+    """(K, D), with D rounded up to whole narrow lanes."""
+    return np.zeros((k, (d + NARROW - 1) // NARROW * NARROW))
+
+
+@inlined
+def offset(x: np.ndarray, row: int, origins: np.ndarray, origin: Index, j: int) -> Lanes:
+    """x[row] - origins[origin], in narrow lanes from column j on. `origins` is wide."""
+    return load_some(x, (row, j), x.shape[1] - j) - load_narrow(origins, (origin, j))
+
+
+@inlined
+def add_offset(
+    sums: np.ndarray, k: Index, x: np.ndarray, row: int, origins: np.ndarray, origin: Index, weight: float
+) -> None:
+    for j in range(0, x.shape[1], NARROW):
+        store(sums, (k, j), load_narrow(sums, (k, j)) + offset(x, row, origins, origin, j) * weight)
 
 
 class Rows(NamedTuple):
@@ -16,7 +40,17 @@ class Rows(NamedTuple):
     x: np.ndarray  # (N, D)
     weight: np.ndarray  # (N,), or empty for ones
     exposure: np.ndarray  # (N,), or empty for ones
-    labels: np.ndarray  # (N,) where a pass that assigns rows should record them, or empty
+    labels: np.ndarray  # (N,) for a pass to record each row's drawn, likeliest or nearest component; or empty
+    # (D, D): the cross products of all the rows about their mean, or empty. A shared covariance needs no others.
+    cross: np.ndarray
+
+    def pieces(self, size: int) -> "list[Rows]":
+        """The same rows, at most `size` at a time."""
+        if len(self.x) <= size:
+            return [self]
+        x, weight, exposure, labels, _ = self
+        cuts = (slice(at, at + size) for at in range(0, len(x), size))
+        return [Rows(x[cut], weight[cut], exposure[cut], labels[cut], NO_CROSS) for cut in cuts]
 
     @compiled
     def gather(self, components: Any, log_weights: np.ndarray, rng: Any) -> tuple[Stats, float]:
@@ -24,31 +58,43 @@ class Rows(NamedTuple):
 
         With `rng` None a row is shared by its responsibilities; otherwise its label is drawn from them.
         """
-        (anchors, c, pooled), d = components.anchors(), self.x.shape[1]
-        sums, log_density = no_stats(len(anchors), d, 0 if pooled else c), 0.0
-        whole = no_stats(1, d, c) if pooled else sums
-        block = new_block(self.x.shape[1], len(anchors))
+        anchors, c, pooled = components.anchors()
+        pooled = pooled and len(self.cross) > 0
+        sums, log_density = self.share(components, log_weights, rng, anchors, 0 if pooled else c)
+        return with_pooled_cross(sums, self.cross) if pooled else sums, log_density
+
+    @compiled
+    def share(
+        self, components: Any, log_weights: np.ndarray, rng: Any, anchors: np.ndarray, c: int
+    ) -> tuple[Stats, float]:
+        """The pass behind `gather`, with cross products for `c` (0 or D) columns."""
+        k, d = anchors.shape
+        sums, block, log_density = no_stats(k, d, c), new_block(d, k), 0.0
         for start in range(0, len(self.x), BLOCK):
             count = fill(block, self.x, self.weight, self.exposure, start)
             components.score(block, padded(count), log_weights)
             log_density += blocks.normalise(block, padded(count), len(self.weight) > 0)
-            if rng is not None:
-                if len(self.weight):
-                    blocks.assign_repeats(block, count, rng)
-                else:
-                    blocks.assign_singly(block, padded(count), np.uint64(rng.random() * 2.0**64))
-                    for r in range(min(count, len(self.labels))):
-                        self.labels[start + r] = block.spare[1, r]
-            blocks.accumulate(block, self.x[start : start + count], anchors, sums)
-            if pooled:
-                for r in range(padded(count)):
-                    block.scores[0, r] = block.weight[r]
-                blocks.accumulate(block, self.x[start : start + count], anchors[:1], whole)
+            if rng is None:
+                blocks.find_likeliest(block, padded(count) if len(self.labels) else 0)
+            elif len(self.weight):
+                blocks.assign_repeats(block, count, rng)
+            else:
+                blocks.assign_singly(block, padded(count), rng)
+            for r in range(min(count, len(self.labels))):
+                self.labels[start + r] = block.spare[1, r]
+            accumulate(block, self.x[start : start + count], anchors, sums)
         centre(sums, anchors)
-        if pooled:
-            centre(whole, anchors)
-            sums = with_pooled_cross(sums, whole)
         return sums, log_density
+
+    @compiled
+    def total_density(self, components: Any, log_weights: np.ndarray) -> float:
+        """The total log density alone."""
+        block, log_density = new_block(self.x.shape[1], len(log_weights)), 0.0
+        for start in range(0, len(self.x), BLOCK):
+            size = padded(fill(block, self.x, self.weight, self.exposure, start))
+            components.score(block, size, log_weights)
+            log_density += blocks.normalise(block, size, len(self.weight) > 0)
+        return log_density
 
     @compiled
     def classify(
@@ -75,28 +121,41 @@ class Rows(NamedTuple):
                     out[r, component] = scores[r]
 
     @compiled
-    def nearest(self, centres: np.ndarray, distances: np.ndarray) -> tuple[Stats, float]:
-        """Give each row to its nearest centre. Returns their counts and means, and the distortion.
-
-        Squared distances go to `distances` unless it is empty.
-        """
+    def nearest(self, centres: np.ndarray) -> tuple[Stats, float]:
+        """Give each row to its nearest centre. Returns their counts and means, and the distortion."""
         d = self.x.shape[1]
         sums, block, distortion = no_stats(len(centres), d, 0), new_block(d, 0), 0.0
+        origins, offsets = wide_zeros(len(centres), d), wide_zeros(len(centres), d)
+        for c in range(len(centres)):
+            for j in range(d):
+                origins[c, j] = centres[c, j]
         for start in range(0, len(self.x), BLOCK):
             count = fill(block, self.x, self.weight, self.exposure, start)
             distortion += blocks.find_nearest(block, padded(count), centres)
-            x = self.x[start:]
             for r in range(count):
                 k, weight = np.uint64(block.spare[1, r]), block.weight[r]
                 sums.n[k] += weight
-                for j in range(d):
-                    sums.mean[k, j] += weight * (x[r, j] - centres[k, j])
+                add_offset(offsets, k, self.x, start + r, origins, k, weight)
             for r in range(min(count, len(self.labels))):
                 self.labels[start + r] = block.spare[1, r]
-            for r in range(min(count, len(distances))):
-                distances[start + r] = block.density[r]
-        centre(sums, centres)
+        for c in range(len(centres)):
+            for j in range(d):
+                sums.mean[c, j] = centres[c, j] + offsets[c, j] / max(sums.n[c], 1e-200)
         return sums, distortion
+
+    @compiled
+    def distances(self, unit: np.ndarray, centres: np.ndarray, out: np.ndarray) -> float:
+        """Fill `out` with the squared distance of each row * `unit` from its nearest centre; returns the distortion."""
+        block, distortion = new_block(len(unit), 0), 0.0
+        for start in range(0, len(self.x), BLOCK):
+            count = fill(block, self.x, self.weight, self.exposure, start)
+            for j in range(len(unit)):
+                for r in range(0, count, WIDTH):
+                    store(block.x, (j, r), load(block.x, (j, r)) * unit[j])
+            distortion += blocks.find_nearest(block, padded(count), centres)
+            for r in range(count):
+                out[np.uint64(start + r)] = block.density[r]
+        return distortion
 
     @compiled
     def tally(self, labels: np.ndarray, k: int, c: int) -> Stats:
@@ -123,14 +182,22 @@ class Rows(NamedTuple):
 
 NOTHING = np.empty(0)
 NO_LABELS = np.empty(0, np.int64)
+NO_CROSS = np.empty((0, 0))
 
 
 def _read_only(values: Any) -> np.ndarray:
     """Every kind of array becomes one type to Numba, and so one compilation."""
-    view = np.ascontiguousarray(NOTHING if values is None else values, np.float64).view(np.ndarray)
-    view.flags.writeable = False
+    view = np.ascontiguousarray(values, np.float64).view(np.ndarray)
+    view.setflags(write=False)
     return view
 
 
+_ONES = _read_only(NOTHING)
+
+
 def as_rows(x: Any, weight: Any = None, exposure: Any = None, labels: np.ndarray = NO_LABELS) -> Rows:
-    return Rows(_read_only(x), _read_only(weight), _read_only(exposure), labels)
+    weight = _ONES if weight is None else _read_only(weight)
+    return Rows(_read_only(x), weight, _ONES if exposure is None else _read_only(exposure), labels, NO_CROSS)
+
+
+NO_ROWS = as_rows(NO_CROSS)

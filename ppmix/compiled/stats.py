@@ -66,27 +66,29 @@ def add(into: Stats, other: Stats) -> None:
 
 
 @compiled
-def with_pooled_cross(parts: Stats, whole: Stats) -> Stats:
-    """Give `parts` cross products whose *sum* is right: those of all the rows, less those between the means.
+def with_pooled_cross(parts: Stats, whole: np.ndarray) -> Stats:
+    """Give `parts` cross products whose *sum* is right: the `whole` data's, less those between the means.
 
     That is all that a shared covariance needs. Each component takes a share like its share of the squares.
     """
     k, d = parts.mean.shape
-    cross, between, shares = np.zeros((k, d, d)), np.zeros(d), np.empty((k, d))
+    cross, gaps, shares, between = np.zeros((k, d, d)), np.empty((k, d)), np.empty((k, d)), np.empty(d)
     for i in range(d):
-        squares = 1e-300
+        n, offset, squares = 0.0, 0.0, 1e-300
         for part in range(k):
+            gaps[part, i] = parts.mean[part, i] - parts.mean[0, i]
+            n, offset = n + parts.n[part], offset + parts.n[part] * gaps[part, i]
             squares += parts.squares[part, i]
         for j in range(i):
             between[j] = 0.0
         for part in range(k):
-            shares[part, i] = 0.5 * parts.squares[part, i] / squares
-            gap = parts.n[part] * (parts.mean[part, i] - whole.mean[0, i])
+            gaps[part, i] -= offset / n
+            shares[part, i], weighted = 0.5 * parts.squares[part, i] / squares, parts.n[part] * gaps[part, i]
             for j in range(i):
-                between[j] += gap * (parts.mean[part, j] - whole.mean[0, j])
+                between[j] += weighted * gaps[part, j]
         for part in range(k):
             for j in range(i):
-                cross[part, i, j] = (whole.cross[0, i, j] - between[j]) * (shares[part, i] + shares[part, j])
+                cross[part, i, j] = (whole[i, j] - between[j]) * (shares[part, i] + shares[part, j])
     return Stats(parts.n, parts.exposure, parts.mean, parts.squares, cross)
 
 

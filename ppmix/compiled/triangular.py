@@ -4,7 +4,22 @@ from math import log, sqrt
 
 import numpy as np
 
-from ppmix.compiled.jit import compiled, loop
+from ppmix.compiled.jit import compiled, inlined, loop
+from ppmix.compiled.lanes import NARROW, load_narrow, splat_narrow, total
+
+
+@inlined
+def dot(a: np.ndarray, b: np.ndarray, count: int) -> float:
+    """a[:count] . b[:count]."""
+    product, whole = 0.0, count // NARROW * NARROW
+    if whole:
+        products = splat_narrow(0.0)
+        for i in range(0, whole, NARROW):
+            products += load_narrow(a, i) * load_narrow(b, i)
+        product = total(products)
+    for i in range(count - whole):
+        product += a[np.uint64(whole + i)] * b[np.uint64(whole + i)]
+    return product
 
 
 @loop
@@ -23,27 +38,24 @@ def invert(lower: np.ndarray) -> None:
 
 
 @loop
-def inverse_root(matrix: np.ndarray, root: np.ndarray) -> None:
-    """Fill the lower triangle of `root` with R, where R' R = matrix^-1. Reads the lower triangle only.
+def cholesky(matrix: np.ndarray, lower: np.ndarray) -> None:
+    """Fill the lower triangle with L, where L L' = matrix. Reads the lower triangle only.
 
-    A pivot lost to rounding is held at the size of that rounding, so R is always finite.
+    A pivot lost to rounding is held at the size of that rounding, so L always has a finite inverse.
     """
     for i in range(len(matrix)):
         for j in range(i + 1):
-            rest = matrix[i, j]
-            for column in range(j):
-                rest -= root[i, column] * root[j, column]
-            root[i, j] = rest / root[j, j] if j < i else sqrt(max(rest, max(1e-16 * matrix[i, i], 1e-250)))
-    invert(root)
+            rest = matrix[i, j] - dot(lower[i], lower[j], j)
+            lower[i, j] = rest / lower[j, j] if j < i else sqrt(max(rest, max(1e-16 * matrix[i, i], 1e-250)))
 
 
 @loop
 def log_diagonal(root: np.ndarray) -> float:
     """log det R, which is half of log det R' R."""
-    total = 0.0
+    logs = 0.0
     for i in range(len(root)):
-        total += log(root[i, i])
-    return total
+        logs += log(root[i, i])
+    return logs
 
 
 @loop
@@ -61,19 +73,18 @@ def sandwich_trace(root: np.ndarray, matrix: np.ndarray) -> float:
     trace = 0.0
     for row in range(len(root)):
         for i in range(row + 1):
-            inner = 0.5 * matrix[i, i] * root[row, i]
-            for j in range(i):
-                inner += matrix[i, j] * root[row, j]
+            inner = 0.5 * matrix[i, i] * root[row, i] + dot(matrix[i], root[row], i)
             trace += 2.0 * inner * root[row, i]
     return trace
 
 
 @compiled
 def inverse_roots(matrices: np.ndarray) -> np.ndarray:
-    """`inverse_root` of each matrix in a stack."""
+    """For each matrix in a stack, the lower-triangular R with R' R = matrix^-1."""
     roots = np.zeros(matrices.shape)
     for index in range(len(matrices)):
-        inverse_root(matrices[index], roots[index])
+        cholesky(matrices[index], roots[index])
+        invert(roots[index])
     return roots
 
 
@@ -86,8 +97,5 @@ def covariances(roots: np.ndarray) -> np.ndarray:
         invert(factor)
         for i in range(len(factor)):
             for j in range(i + 1):
-                product = 0.0
-                for column in range(j + 1):
-                    product += factor[i, column] * factor[j, column]
-                out[index, i, j] = out[index, j, i] = product
+                out[index, i, j] = out[index, j, i] = dot(factor[i], factor[j], j + 1)
     return out

@@ -1,6 +1,6 @@
 """Rows that have been checked against a model."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
@@ -53,23 +53,17 @@ class Data:
 
     def take(self, rows: Any) -> "Data":
         """Some of the rows, in memory."""
-        parts = {name: getattr(self, name) for name in ("x", "weight", "exposure")}
-        taken: dict[str, Any] = {
-            name: np.ascontiguousarray(part[rows], dtype=np.float64)
-            for name, part in parts.items()
-            if part is not None
-        }
-        return replace(self, **taken)
+        return self._with(lambda part: np.ascontiguousarray(part[rows], dtype=np.float64))
 
     def detached(self) -> "Data":
         """A copy that later changes to the caller's arrays cannot reach, unless it is too large to be worth it."""
-        if self.lazy or self.x.size > 2**22:
-            return self
-        parts = {name: getattr(self, name) for name in ("x", "weight", "exposure")}
-        copies: dict[str, Any] = {
-            name: np.array(part, np.float64) for name, part in parts.items() if part is not None
-        }
-        return replace(self, **copies)
+        return (
+            self if self.lazy or self.x.size > 2**22 else self._with(lambda part: np.array(part, np.float64))
+        )
+
+    def _with(self, change: Callable[[Any], np.ndarray]) -> "Data":
+        x, weight, exposure = (None if a is None else change(a) for a in (self.x, self.weight, self.exposure))
+        return replace(self, x=x, weight=weight, exposure=exposure)
 
     def in_memory(self, who: str) -> "Data":
         """All the rows as plain arrays, for a method that cannot work through them in chunks."""
@@ -80,9 +74,14 @@ class Data:
             )
         return self.take(slice(None))
 
+    @property
+    def fractional_row(self) -> int | None:
+        """The first row whose weight is not a whole number."""
+        rows = np.flatnonzero(0 if self.weight is None else self.weight % 1)
+        return int(rows[0]) if len(rows) else None
+
     def require_whole_weights(self, who: str) -> None:
-        if self.weight is not None and (fractional := self.weight % 1 != 0).any():
-            row = int(fractional.argmax())
+        if (row := self.fractional_row) is not None:
             raise ValueError(
                 f"{who} gives each row a label, so it needs whole sample_weight, but row {row} has "
                 f"{float(self.weight[row]):g}; round the weights, or use em, vb or nuts"

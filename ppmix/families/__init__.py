@@ -8,6 +8,8 @@ A *belief* over K components; prior, posterior and variational factor are one ty
     estimate()          typical parameters; from a flat belief, the maximum-likelihood ones
     expected()          parameters whose scores are E[log p(x | parameters)]
     log_normaliser()    so that log p(rows) = posterior's - prior's + the rows' log base measure
+    log_likelihood()    of the rows that a flat belief has seen, at their true parameters: an unbiased estimate, up
+                        to a constant for each row, or infinity where the rows are too few
     divergence(prior)   KL(self || prior)
     collapsed(stats)    a component whose estimate has degenerated, or -1
     predictive()        see below
@@ -18,8 +20,8 @@ A *belief* over K components; prior, posterior and variational factor are one ty
                                       whether only their sum over components matters
 
 A *predictive*, the belief with its parameters integrated out, which follows single rows in O(D^2):
-    log_density(k, x, row, exposure)          less the base measure
-    left_out(k, x, row, exposure)             the same for one of k's rows given the rest; NaN if it must be moved
+    log_density(k, block, r, labels)          less the base measure, for the lanes of rows from r on. Each is left
+                                              out of the component of its label, which is -1 for a new row
     move(k, x, row, exposure, sign, prior)    add (+1) or remove (-1) a row, in place
 """
 

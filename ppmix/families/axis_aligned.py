@@ -4,13 +4,15 @@ A component has G precisions for its D columns: G = D when diagonal, and G = 1 w
 m = D / G columns, so one row adds m to its degrees of freedom. Nothing else differs.
 """
 
-from math import lgamma, log, log1p, sqrt
+from math import lgamma, log, sqrt
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from ppmix.compiled import elementary, lanes
 from ppmix.compiled.blocks import Block, score_scaled
 from ppmix.compiled.jit import compiled, inlined, loop
+from ppmix.compiled.lanes import Lanes, load_like, where_equal
 from ppmix.compiled.scalars import digamma, draw_chi
 from ppmix.compiled.stats import Stats
 from ppmix.families.gaussian import (
@@ -115,6 +117,19 @@ class NormalGammas(NamedTuple):
         return total
 
     @loop
+    def log_likelihood(self) -> float:
+        """n E[log precision] / 2 for each column, with a degree of freedom less for its mean."""
+        m, total = served(self), 0.0
+        for k in range(len(self.dof)):
+            if 0.0 < self.dof[k] < 3.0 * m:
+                return np.inf
+            for g in range(self.scatter.shape[1] if self.dof[k] else 0):
+                total += (
+                    0.5 * self.dof[k] * (digamma(0.5 * (self.dof[k] - m)) - log(0.5 * self.scatter[k, g]))
+                )
+        return total
+
+    @loop
     def divergence(self, prior: Any) -> float:
         m, total = served(self), prior.log_normaliser() - self.log_normaliser()
         for k in range(len(self.dof)):
@@ -146,7 +161,12 @@ class NormalGammas(NamedTuple):
     def predictive(self) -> "AxisStudentTs":
         k, d = self.mean.shape
         out = AxisStudentTs(
-            self.mean.copy(), self.beta.copy(), self.dof.copy(), self.scatter.copy(), np.empty(k), np.empty(d)
+            self.mean.copy(),
+            self.beta.copy(),
+            self.dof.copy(),
+            self.scatter.copy(),
+            np.empty((k, 2)),
+            np.empty(d),
         )
         for component in range(k):
             refresh(out, component)
@@ -163,25 +183,22 @@ class AxisStudentTs(NamedTuple):
     beta: np.ndarray  # (K,)
     dof: np.ndarray  # (K,)
     scatter: np.ndarray  # (K, G)
-    offset: np.ndarray  # (K,): the log of all that does not depend on x
+    offset: np.ndarray  # (K, 2): the log of all that does not depend on x, as it is and with one row fewer
     deviation: np.ndarray  # (D,), scratch
 
     @inlined
-    def log_density(self, k: int, x: np.ndarray, row: int, exposure: float) -> float:
-        m, s, tail = served(self), self.beta[k] / (self.beta[k] + 1.0), 0.0
+    def log_density(self, k: int, block: Block, r: int, labels: Lanes) -> Lanes:
+        """Without its own row, a scatter is smaller by beta / (beta - 1) |x - mean|^2."""
+        m, beta, tail = served(self), self.beta[k], 0.0 * labels
+        s = where_equal(labels, 1.0 * k, -beta / (beta - 1.0), beta / (beta + 1.0))
         for g in range(self.scatter.shape[1]):
-            tail += log1p(s * _distance(self, k, g, x, row))
-        return self.offset[k] - 0.5 * (self.dof[k] + m) * tail
-
-    @inlined
-    def left_out(self, k: int, x: np.ndarray, row: int, exposure: float) -> float:
-        """Without the row, a scatter is smaller by beta / (beta - 1) |x - mean|^2."""
-        m, s, dof = served(self), self.beta[k] / (self.beta[k] - 1.0), self.dof[k]
-        total = self.scatter.shape[1] * (lgamma(0.5 * dof) - lgamma(0.5 * (dof - m)))
-        for g in range(self.scatter.shape[1]):
-            shrinkage = max(1.0 - s * _distance(self, k, g, x, row), 1e-16)
-            total += 0.5 * ((dof - m) * log(shrinkage) + m * log(2.0 / (s * self.scatter[k, g])))
-        return total
+            distance = 0.0 * labels
+            for i in range(g * m, g * m + m):
+                deviation = load_like(block.x, (i, r), labels) - self.mean[k, i]
+                distance += deviation * deviation
+            tail += elementary.log(lanes.maximum(1.0 + s * distance * (1.0 / self.scatter[k, g]), 1e-16))
+        inside = self.offset[k, 1] + 0.5 * (self.dof[k] - m) * tail
+        return where_equal(labels, 1.0 * k, inside, self.offset[k, 0] - 0.5 * (self.dof[k] + m) * tail)
 
     @inlined
     def move(self, k: int, x: np.ndarray, row: int, exposure: float, sign: float, prior: Any) -> None:
@@ -193,22 +210,15 @@ class AxisStudentTs(NamedTuple):
         refresh(self, k)
 
 
-@inlined
-def _distance(ts: AxisStudentTs, k: int, g: int, x: np.ndarray, row: int) -> float:
-    """|x - mean|^2 / scatter, over the columns of group g."""
-    m, distance = served(ts), 0.0
-    for i in range(g * m, g * m + m):
-        distance += (x[row, i] - ts.mean[k, i]) ** 2
-    return distance / ts.scatter[k, g]
-
-
-@inlined
+@loop
 def refresh(ts: AxisStudentTs, k: int) -> None:
-    m, s = served(ts), ts.beta[k] / (ts.beta[k] + 1.0)
-    offset = ts.scatter.shape[1] * (lgamma(0.5 * (ts.dof[k] + m)) - lgamma(0.5 * ts.dof[k]))
+    m, log_scatter = served(ts), 0.0
     for g in range(ts.scatter.shape[1]):
-        offset += 0.5 * m * log(2.0 * s / ts.scatter[k, g])
-    ts.offset[k] = offset
+        log_scatter += log(ts.scatter[k, g])
+    for fewer in range(2):
+        beta, dof = ts.beta[k] - fewer, ts.dof[k] - fewer * m
+        each = lgamma(0.5 * (dof + m)) - lgamma(0.5 * dof) + 0.5 * m * log(2.0 * beta / (beta + 1.0))
+        ts.offset[k, fewer] = ts.scatter.shape[1] * each - 0.5 * m * log_scatter
 
 
 class AxisAlignedFamily(GaussianFamily):

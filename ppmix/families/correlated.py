@@ -8,9 +8,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ppmix.compiled import triangular
-from ppmix.compiled.blocks import Block, score_linear, score_whitened, whiten
+from ppmix.compiled import elementary, lanes, triangular
+from ppmix.compiled.blocks import Block, quadratic_form, score_linear, score_whitened, whiten
 from ppmix.compiled.jit import compiled, inlined, loop
+from ppmix.compiled.lanes import WIDTH, Lanes, load_like, where_equal
 from ppmix.compiled.scalars import digamma, draw_chi
 from ppmix.compiled.stats import Stats
 from ppmix.families.gaussian import (
@@ -24,6 +25,7 @@ from ppmix.families.gaussian import (
 from ppmix.spec import Arrays
 
 LOG2 = log(2.0)
+LEAST_POOLED = 4  # columns, from which it pays to treat a tied covariance once for all components
 
 
 @inlined
@@ -68,7 +70,7 @@ def gaussians(mean: np.ndarray, root: np.ndarray) -> Gaussians:
     (components, d), offset = mean.shape, np.empty(len(mean))
     for k in range(components):
         offset[k] = triangular.log_diagonal(root[group(k, components, len(root))])
-    if len(root) > 1 or components == 1 or d < 4:
+    if len(root) > 1 or components == 1 or d < LEAST_POOLED:
         return Gaussians(mean, root, offset, mean[:0])
     whitened, farthest = np.zeros((components, d)), 0.0
     for k in range(components):
@@ -156,6 +158,18 @@ class NormalWisharts(NamedTuple):
         return total
 
     @loop
+    def log_likelihood(self) -> float:
+        """n E[log det precision] / 2, with a degree of freedom less for the mean."""
+        total = 0.0
+        for g in range(len(self.dof)):
+            if 0.0 < self.dof[g] < self.mean.shape[1] + 2.0:
+                return np.inf
+            total += (
+                0.5 * self.dof[g] * expected_log_det(self.dof[g] - 1.0, self.root[g]) if self.dof[g] else 0.0
+            )
+        return total
+
+    @loop
     def divergence(self, prior: Any) -> float:
         (components, d), total = self.mean.shape, prior.log_normaliser() - self.log_normaliser()
         for g in range(len(self.dof)):
@@ -200,20 +214,20 @@ class NormalWisharts(NamedTuple):
         out = StudentTs(
             self.mean.copy(),
             self.beta.copy(),
-            np.empty(components),
-            np.empty(components),
+            np.empty((components, 2)),
             self.dof.copy(),
             np.zeros(self.root.shape),
             np.empty(groups),
-            np.empty(groups),
+            np.empty((groups, 2)),
             np.empty(d),
             np.empty(d),
         )
         for g in range(groups):
             triangular.gram(self.root[g], out.scale[g])
             out.half_log_det[g] = triangular.log_diagonal(self.root[g])
+            out.gammas[g, 0], out.gammas[g, 1] = _gammas(self.dof[g], d), _gammas(self.dof[g] - 1.0, d)
         for k in range(components):
-            refresh(out, k, group(k, components, groups))
+            _refresh_terms(out, k)
         return out
 
 
@@ -235,32 +249,29 @@ class StudentTs(NamedTuple):
 
     mean: np.ndarray  # (K, D)
     beta: np.ndarray  # (K,)
-    beta_term: np.ndarray  # (K,): D log(2 s) / 2
-    left_out_term: np.ndarray  # (K,): what `left_out` needs of beta and dof, or NaN until it is asked for
+    terms: np.ndarray  # (K, 2): D log(2 s) / 2, as it is and with one row fewer
     dof: np.ndarray  # (G,)
     scale: np.ndarray  # (G, D, D): W
     half_log_det: np.ndarray  # (G,)
-    dof_term: np.ndarray  # (G,): the log ratio of gamma functions
+    gammas: np.ndarray  # (G, 2): the log ratio of gamma functions, likewise
     deviation: np.ndarray  # (D,), scratch
     product: np.ndarray  # (D,), scratch
 
     @inlined
-    def log_density(self, k: int, x: np.ndarray, row: int, exposure: float) -> float:
-        g = group(k, len(self.mean), len(self.dof))
-        tail = log(1.0 + _distance(self, k, g, x, row) * (self.beta[k] / (self.beta[k] + 1.0)))
-        return self.beta_term[k] + self.dof_term[g] + self.half_log_det[g] - 0.5 * (self.dof[g] + 1.0) * tail
-
-    @inlined
-    def left_out(self, k: int, x: np.ndarray, row: int, exposure: float) -> float:
-        """Without the row, det(W^-1) is smaller by the factor 1 - beta / (beta - 1) (x - mean)' W (x - mean)."""
-        if len(self.dof) < len(self.mean):  # tied: the row is in every other component's predictive too
-            return np.nan
-        d, beta, dof = len(self.deviation), self.beta[k], self.dof[k]
-        if np.isnan(self.left_out_term[k]):
-            gammas = lgamma(0.5 * dof) - lgamma(0.5 * (dof - d))
-            self.left_out_term[k] = gammas + 0.5 * d * log(2.0 * (beta - 1.0) / beta)
-        shrinkage = max(1.0 - _distance(self, k, k, x, row) * (beta / (beta - 1.0)), 1e-16)
-        return self.left_out_term[k] + self.half_log_det[k] + 0.5 * (dof - 1.0) * log(shrinkage)
+    def log_density(self, k: int, block: Block, r: int, labels: Lanes) -> Lanes:
+        """Without its own row, det(W^-1) is smaller by the factor 1 - beta / (beta - 1) (x - mean)' W (x - mean)."""
+        g, beta = group(k, len(self.mean), len(self.dof)), self.beta[k]
+        distance = quadratic_form(block, r, self.mean[k], self.scale[g], labels)
+        s, power, gammas = beta / (beta + 1.0), self.dof[g] + 1.0, self.gammas[g, 0] + 0.0 * labels
+        if len(self.dof) < len(self.mean) and lanes.total(labels + 1.0) > 0:  # tied: every W loses the row
+            farther, shrinkage = _without_own_row(self, k, block, r, labels)
+            distance += where_equal(labels, 1.0 * k, 0.0, farther)
+            power, gammas = self.dof[g], self.gammas[g, 1] - 0.5 * elementary.log(shrinkage)
+        spread = 1.0 + where_equal(labels, 1.0 * k, -beta / (beta - 1.0), s) * distance
+        tail = elementary.log(lanes.maximum(spread, 1e-16))
+        inside = self.terms[k, 1] + self.gammas[g, 1] + 0.5 * (self.dof[g] - 1.0) * tail
+        outside = self.terms[k, 0] + gammas - 0.5 * power * tail
+        return where_equal(labels, 1.0 * k, inside, outside) + self.half_log_det[g]
 
     @inlined
     def move(self, k: int, x: np.ndarray, row: int, exposure: float, sign: float, prior: Any) -> None:
@@ -280,27 +291,46 @@ class StudentTs(NamedTuple):
                 self.scale[g, i, j] -= factor * self.product[j]
         self.half_log_det[g] -= 0.5 * log(growth)
         self.dof[g] += sign
-        refresh(self, k, g)
+        new = 0 if sign > 0 else 1  # the other is the one that this was
+        self.gammas[g, 1 - new], self.gammas[g, new] = self.gammas[g, new], _gammas(self.dof[g] - new, d)
+        _refresh_terms(self, k)
+
+
+@loop
+def _without_own_row(ts: StudentTs, k: int, block: Block, r: int, labels: Lanes) -> tuple[Lanes, Lanes]:
+    """A tied W gains f (W v)(W v)' / (1 - f v' W v), with v = x - mean and f = beta / (beta - 1) of the row's label.
+
+    Returns what that adds to the row's distance from component k, and the denominator.
+    """
+    v, d, f = block.spare[2], len(ts.deviation), 0.0 * labels
+    for c in range(len(ts.mean)):
+        f = where_equal(labels, 1.0 * c, ts.beta[c] / (ts.beta[c] - 1.0), f)
+    for i in range(d):
+        mean = 0.0 * labels
+        for c in range(len(ts.mean)):
+            mean = where_equal(labels, 1.0 * c, ts.mean[c, i], mean)
+        lanes.store(v, i * WIDTH, load_like(block.x, (i, r), labels) - mean)
+    own = across = 0.0 * labels
+    for i in range(d):
+        product = 0.0 * labels
+        for j in range(d):
+            product += ts.scale[0, i, j] * load_like(v, j * WIDTH, labels)
+        own += product * load_like(v, i * WIDTH, labels)
+        across += product * (load_like(block.x, (i, r), labels) - ts.mean[k, i])
+    shrinkage = lanes.maximum(1.0 - f * own, 1e-16)
+    return f * across * across / shrinkage, shrinkage
 
 
 @inlined
-def _distance(ts: StudentTs, k: int, g: int, x: np.ndarray, row: int) -> float:
-    """(x - mean)' W (x - mean)."""
-    distance = 0.0
-    for i in range(len(ts.deviation)):
-        ts.deviation[i] = deviation = x[row, i] - ts.mean[k, i]
-        inner = 0.5 * ts.scale[g, i, i] * deviation
-        for j in range(i):
-            inner += ts.scale[g, i, j] * ts.deviation[j]
-        distance += inner * deviation
-    return max(2.0 * distance, 0.0)
+def _gammas(dof: float, d: int) -> float:
+    return lgamma(0.5 * (dof + 1.0)) - lgamma(0.5 * (dof + 1.0 - d))
 
 
 @inlined
-def refresh(ts: StudentTs, k: int, g: int) -> None:
-    d, ts.left_out_term[k] = len(ts.deviation), np.nan
-    ts.beta_term[k] = 0.5 * d * log(2.0 * ts.beta[k] / (ts.beta[k] + 1.0))
-    ts.dof_term[g] = lgamma(0.5 * (ts.dof[g] + 1.0)) - lgamma(0.5 * (ts.dof[g] + 1.0 - d))
+def _refresh_terms(ts: StudentTs, k: int) -> None:
+    for fewer in range(2):
+        beta = ts.beta[k] - fewer
+        ts.terms[k, fewer] = 0.5 * len(ts.deviation) * log(2.0 * beta / (beta + 1.0)) if beta > 0 else 0.0
 
 
 class CorrelatedFamily(GaussianFamily):
@@ -311,6 +341,9 @@ class CorrelatedFamily(GaussianFamily):
     def _groups(self, k: int) -> int:
         return 1 if self.shared else k
 
+    def second_shape(self, k: int) -> tuple[int, ...]:
+        return self._groups(k), self.d, self.d
+
     def prior(self, k: int) -> NormalWisharts:
         mean, scale = self.spec.expanded(self.d)
         groups = self._groups(k)
@@ -320,7 +353,7 @@ class CorrelatedFamily(GaussianFamily):
         return NormalWisharts(np.repeat([mean], k, axis=0), beta, dof, triangular.covariances(root), root)
 
     def flat(self, k: int) -> NormalWisharts:
-        matrices = np.zeros((self._groups(k), self.d, self.d))
+        matrices = np.zeros(self.second_shape(k))
         return NormalWisharts(np.zeros((k, self.d)), np.zeros(k), np.zeros(len(matrices)), matrices, matrices)
 
     def parameters(self, named: Arrays) -> Gaussians:

@@ -26,6 +26,10 @@ class Family(ABC):
         """How many columns need cross products in their statistics."""
         return 0
 
+    def second_shape(self, k: int) -> tuple[int, ...]:
+        """Of the parameters' second field; their first is (K, D)."""
+        return k, self.d
+
     @abstractmethod
     def prior(self, k: int) -> Any:
         """The spec's prior, as a belief over `k` components."""
@@ -37,6 +41,10 @@ class Family(ABC):
     @abstractmethod
     def parameters(self, named: Arrays) -> Any:
         """Named parameters in the form that scores rows."""
+
+    def mixture(self, named: Arrays) -> tuple[Any, np.ndarray]:
+        """The components and their log weights, as a pass takes them."""
+        return self.parameters(named), np.log(np.maximum(named["weights"], 1e-300))
 
     @abstractmethod
     def named(self, first: np.ndarray, second: np.ndarray) -> Arrays:

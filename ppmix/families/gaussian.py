@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from ppmix.compiled import triangular
 from ppmix.compiled.jit import compiled, inlined
 from ppmix.compiled.rows import Rows
 from ppmix.compiled.stats import Stats
@@ -63,6 +64,21 @@ def rests_on_few(n: float, needed: float, narrowness: float) -> bool:
     return n < needed - 0.5 or (n < 2.0 * needed + 2.0 and narrowness > 500.0)
 
 
+@compiled
+def _colour(
+    x: np.ndarray, rows: np.ndarray, labels: np.ndarray, means: np.ndarray, covariances: np.ndarray
+) -> None:
+    """Turn standard normal `rows` of x into mean + L x, where L L' is the covariance of their sorted `labels`."""
+    d = x.shape[1]
+    factor = np.zeros((d, d))
+    for place in range(len(rows)):
+        row, k = x[rows[place]], labels[place]
+        if place == 0 or k != labels[place - 1]:
+            triangular.cholesky(covariances[k], factor)
+        for i in range(d - 1, -1, -1):
+            row[i] = means[k, i] + triangular.dot(factor[i], row, i + 1)
+
+
 class GaussianFamily(Family):
     location = "means"
 
@@ -72,13 +88,11 @@ class GaussianFamily(Family):
     def simulate(
         self, named: Arrays, labels: np.ndarray, exposure: Any, rng: np.random.Generator
     ) -> np.ndarray:
-        # Standardised first, so that columns in very different units factorise well.
-        sd = np.sqrt(np.einsum("kii->ki", named["covariances"]))
-        values, vectors = np.linalg.eigh(named["covariances"] / sd[:, :, None] / sd[:, None, :])
-        factors = sd[:, :, None] * vectors * np.sqrt(values.clip(0))[:, None, :]
         x, order = rng.standard_normal((len(labels), self.d)), np.argsort(labels)
-        for k, rows in enumerate(np.split(order, np.bincount(labels).cumsum()[:-1])):
-            x[rows] = named["means"][k] + x[rows] @ factors[k].T
+        means, covariances = (
+            np.array(named[name], np.float64, order="C") for name in ("means", "covariances")
+        )
+        _colour(x, order, labels[order].astype(np.int64), means, covariances)
         return x
 
     def euclidean(self, rows: Rows) -> np.ndarray:

@@ -1,12 +1,14 @@
 """Independent Poisson counts, x[d] ~ Poisson(rate[d] * exposure), and their Gamma belief."""
 
-from math import exp, lgamma, log, log1p
+from math import exp, lgamma, log
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from ppmix.compiled import elementary, lanes
 from ppmix.compiled.blocks import Block, score_linear
 from ppmix.compiled.jit import compiled, inlined, loop
+from ppmix.compiled.lanes import Lanes, load_like
 from ppmix.compiled.rows import Rows
 from ppmix.compiled.scalars import digamma, draw_log_gamma
 from ppmix.compiled.stats import Stats
@@ -87,6 +89,15 @@ class Gammas(NamedTuple):
         return total
 
     @loop
+    def log_likelihood(self) -> float:
+        """a log(a / b), less the half nat that fitting a rate gains by chance."""
+        total = 0.0
+        for k in range(len(self.a)):
+            for i in range(self.a.shape[1]):
+                total += self.a[k, i] * log(self.a[k, i] / self.b[k, i]) - 0.5 if self.a[k, i] > 0.0 else 0.0
+        return total
+
+    @loop
     def divergence(self, prior: Any) -> float:
         total = prior.log_normaliser() - self.log_normaliser()
         for k in range(len(self.a)):
@@ -112,19 +123,16 @@ class NegativeBinomials(NamedTuple):
     b: np.ndarray  # (K, D)
 
     @inlined
-    def log_density(self, k: int, x: np.ndarray, row: int, exposure: float) -> float:
-        total = 0.0
+    def log_density(self, k: int, block: Block, r: int, labels: Lanes) -> Lanes:
+        """Its own row is in a and b already, so they are the a + x and b + e of the formula."""
+        total, sign = 0.0 * labels, lanes.where_equal(labels, 1.0 * k, -1.0, 1.0)
+        exposure = load_like(block.exposure, r, labels)
         for i in range(self.a.shape[1]):
-            a, b, count = self.a[k, i], self.b[k, i], x[row, i]
-            total -= a * log1p(exposure / b)
-            if count > 0.0:
-                total += lgamma(a + count) - lgamma(a) - count * log(b + exposure)
+            a, b, count = self.a[k, i], self.b[k, i], load_like(block.x, (i, r), labels)
+            other_a = lanes.maximum(a + sign * count, 1e-16 * a)
+            log_ratio = elementary.log(lanes.maximum(1.0 + sign * exposure * (1.0 / b), 1e-16))
+            total += sign * (elementary.lgamma(other_a) - lgamma(a) - other_a * log_ratio) - count * log(b)
         return total
-
-    @inlined
-    def left_out(self, k: int, x: np.ndarray, row: int, exposure: float) -> float:
-        """Moving a row costs next to nothing here, so there is no shortcut."""
-        return np.nan
 
     @inlined
     def move(self, k: int, x: np.ndarray, row: int, exposure: float, sign: float, prior: Any) -> None:

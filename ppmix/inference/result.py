@@ -5,7 +5,7 @@ from typing import Any, Literal, Protocol
 
 import numpy as np
 
-from ppmix.spec import Arrays
+from ppmix.spec import Arrays, Mixture
 
 MAX_DRAW_BYTES = 2 * 2**30
 
@@ -58,6 +58,11 @@ class Starts(Protocol):
 
     def draw(self, count: int, rng: np.random.Generator) -> Arrays:
         """`count` parameter sets on a leading axis, spread over the modes of comparable mass."""
+
+
+def draw_size(model: Mixture, d: int) -> int:
+    """The numbers that are kept for one draw: each component's weight, count and parameters."""
+    return model.k * (2 + d + d**2 * (model.family == "gaussian"))
 
 
 def require_room(draws: int, numbers_each: int) -> None:

@@ -48,7 +48,9 @@ def _predictive(scene: Scene, column: int, edges: np.ndarray, most: int) -> tupl
     exposures, chances = np.ones(1), np.ones(1)
     if scene.rows.exposure is not None:
         exposures, which = np.unique(scene.rows.exposure, return_inverse=True)
-        kept, chances = weighted_sample(np.bincount(which, scene.weight), EXPOSURES, scene.fit.random(101))
+        kept, chances = weighted_sample(
+            np.bincount(which, scene.weight), EXPOSURES, scene.fit.random("exposures")
+        )
         # Each set takes a sum over the exposures. Under many rows the sets hardly differ, so few are needed.
         exposures, most = exposures[kept], most // (4 if scene.fit.data.total < 2000 else 10)
     shares = poisson_shares(scene.fit.sets(most), column, edges, exposures, chances)

@@ -43,7 +43,7 @@ def draw_centre(ax: Axes, centre: np.ndarray, color: Any, size: float = 9) -> No
 
 def _points(ax: Axes, scene: Scene, pair: list[int], small: bool) -> None:
     """A point's area follows its weight. Rows go on in random order, so that no component buries another."""
-    rng, n = scene.fit.random(102), scene.rows.n
+    rng, n = scene.fit.random("planes"), scene.rows.n
     points, order = np.column_stack([scene.values(column) for column in pair]), rng.permutation(n)
     if scene.whole:
         points += rng.uniform(-JITTER, JITTER, points.shape)

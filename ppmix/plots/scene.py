@@ -44,7 +44,7 @@ class Scene:
 
     @classmethod
     def of(cls, fit: "Fit", most: int) -> "Scene":
-        data, rng = fit.data, fit.random(100)
+        data, rng = fit.data, fit.random("scene")
         most = min(most, MOST_NUMBERS // max(data.d, fit.model.k))
         if data.weight is None:
             chosen = np.sort(rng.choice(data.n, min(most, data.n), replace=False))

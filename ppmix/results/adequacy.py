@@ -53,9 +53,8 @@ def _alike(fit: "Fit", typical: Arrays, empty: np.ndarray) -> list[Finding]:
     """Two components within about one sd of each other, or which trade their rows back and forth."""
     if (~empty).sum() < 2:
         return []
-    kl = relabel.divergences(
-        {name: a[None] for name, a in typical.items()}, typical, typical_exposure(fit.data)
-    )[0]
+    sets = {name: a[None] for name, a in typical.items()}
+    kl = relabel.divergences(sets, typical, typical_exposure(fit.data))[..., 0]
     apart = np.where(empty | empty[:, None] | np.eye(len(kl), dtype=bool), np.inf, (kl + kl.T) / 2)
     suspect = apart.min(axis=1) < 0.5
     if fit.kind == "sampler":
@@ -88,7 +87,7 @@ def _heavy_prior(fit: "Fit", typical: Arrays) -> list[Finding]:
     if fit.model.prior is None or fit.kind == "point":
         return []
     if (stats := fit.result.stats) is None:
-        stats = Problem(fit.model, fit.data).rows.gather(*_scorer(fit, typical), None)[0]
+        stats = Problem(fit.model, fit.data).rows.gather(*fit.family.mixture(typical), None)[0]
     judged = (stats.n >= 10) | (stats.n == stats.n.max())
     causes = [cause for cause, heavy in _prior_shares(fit, stats).items() if (heavy & judged).any()]
     if not causes:
@@ -96,10 +95,6 @@ def _heavy_prior(fit: "Fit", typical: Arrays) -> list[Finding]:
     message = f"The prior outweighs the data on the {' and the '.join(causes)}."
     remedy = "Weaken it, unless that is meant. If it is the default, a component has few rows or tied values."
     return [Finding("heavy_prior", "warning", message, remedy)]
-
-
-def _scorer(fit: "Fit", params: Arrays) -> tuple[Any, np.ndarray]:
-    return fit.family.parameters(params), np.log(np.maximum(params["weights"], 1e-300))
 
 
 def _prior_shares(fit: "Fit", stats: Stats) -> dict[str, np.ndarray]:
@@ -144,7 +139,7 @@ def _surprise(fit: "Fit", x: np.ndarray, exposure: Any, params: Arrays) -> float
     heavy tails show only in the worst rows.
     """
     rows, density = as_rows(x, None, exposure), np.empty(len(x))
-    rows.classify(*_scorer(fit, params), density, np.empty((len(x), 0)))
+    rows.classify(*fit.family.mixture(params), density, np.empty((len(x), 0)))
     surprise = -(density + fit.family.log_base(rows))
     if fit.model.family == "poisson":
         return surprise.mean()
@@ -167,7 +162,7 @@ def _replicates(fit: "Fit", data: Data, sets: Arrays, rng: np.random.Generator) 
 
 def _predictive_check(fit: "Fit") -> list[Finding]:
     """The excess surprise must be three sds of its replicates, and large enough to matter."""
-    rng, counts = fit.random(4), fit.model.family == "poisson"
+    rng, counts = fit.random("predictive check"), fit.model.family == "poisson"
     if (data := _some_rows(fit.data, rng)).n < 20:
         return []
     rounds = int(np.clip(2e7 / (data.n * fit.model.k * (30 + data.d**2)), 3, ROUNDS))

@@ -38,7 +38,7 @@ def count_distribution(fit: "Fit") -> np.ndarray:
         data, sets = fit.data.in_memory("cluster_counts"), fit.sets(int(np.clip(2e7 / fit.data.n, 50, 4000)))
         if data.weight is not None:
             data = data.take(np.repeat(np.arange(data.n), np.ceil(data.weight).astype(np.int64)))
-        labels = draw_labels(fit.family, data, sets, fit.random(1))
+        labels = draw_labels(fit.family, data, sets, fit.random("clusters"))
         occupied = np.array([np.count_nonzero(np.bincount(drawn)) for drawn in labels])
     return np.bincount(occupied, minlength=fit.model.k + 1) / len(occupied)
 

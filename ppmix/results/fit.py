@@ -7,12 +7,11 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from ppmix import text
-from ppmix.compiled.stats import regroup
 from ppmix.data import Data, as_data
 from ppmix.data.frames import column_notes
 from ppmix.families import Family, family_of
 from ppmix.inference.handwritten.vb import Conditional
-from ppmix.inference.result import MAX_DRAW_BYTES, Result, require_room
+from ppmix.inference.result import MAX_DRAW_BYTES, Result, draw_size, require_room
 from ppmix.results import clusters, records, relabel, scoring, summary
 from ppmix.results.diagnostics import Diagnostics, examine
 from ppmix.results.layout import shown
@@ -37,6 +36,18 @@ KINDS = {
 }
 OBJECTIVES = {"kmeans": "distortion", "em": "log-likelihood"}
 VB_DRAWS = 4000
+STREAMS = (
+    "draws",
+    "clusters",
+    "predictive",
+    "labels",
+    "predictive check",
+    "drift",
+    "race",
+    "scene",
+    "exposures",
+    "planes",
+)
 
 
 @dataclass(eq=False, repr=False)
@@ -61,9 +72,9 @@ class Fit(Reported):
     def family(self) -> Family:
         return family_of(self.model, self.data.d)
 
-    def random(self, purpose: int) -> np.random.Generator:
+    def random(self, purpose: str) -> np.random.Generator:
         """A stream of its own for each thing that is computed on request, so that their order does not matter."""
-        return np.random.default_rng([self.seed, purpose])
+        return np.random.default_rng([self.seed, STREAMS.index(purpose)])
 
     @cached_property
     def estimate(self) -> Arrays:
@@ -92,11 +103,9 @@ class Fit(Reported):
             raise NoPosterior(
                 f"{self.method} gives a point estimate, which has no draws; use vb, gibbs or nuts"
             )
-        numbers = sum(array.size for array in self.estimate.values())
-        count = int(min(VB_DRAWS, max(MAX_DRAW_BYTES / (128 * numbers), 20)))
-        draws = Conditional(self.model, self.family, self.result.stats).draw(count, self.random(0))
-        order = np.broadcast_to(np.arange(self.model.k), (1, count, self.model.k))
-        return Posterior(self.model, self.data, {name: a[None] for name, a in draws.items()}, order, {})
+        draws = {name: array[None] for name, array in self._drawn(VB_DRAWS).items()}
+        order = np.broadcast_to(np.arange(self.model.k), draws["weights"].shape)
+        return Posterior(self.model, self.data, draws, order, {})
 
     @property
     def draws(self) -> Arrays:
@@ -107,23 +116,22 @@ class Fit(Reported):
         """Up to `most` parameter sets (S, ...) that stand for the fit: draws, or the one estimate."""
         if self.kind == "point":
             return {name: array[None] for name, array in self.estimate.items()}
+        if self.sampled is None and most < VB_DRAWS:
+            return self._drawn(most)
         return scoring.thinned(self.posterior.draws, most)
 
-    def renumbered(self, order: np.ndarray) -> "Fit":
-        """A point estimate or VB with its components in this order. Sticks stay in theirs, which is by size."""
-        result = self.result
-        if self.model.weights == "dirichlet_process":
-            return self
-        stats = None if result.stats is None else regroup(result.stats, np.argsort(order), len(order))
-        return replace(
-            self, result=replace(result, params=relabel.reordered(self.estimate, order), stats=stats)
-        )
+    def _drawn(self, most: int) -> Arrays:
+        """From VB's approximation."""
+        room = max(MAX_DRAW_BYTES // (128 * draw_size(self.model, self.data.d)), 20)
+        approximation = Conditional(self.model, self.family, self.result.stats)
+        return approximation.draw(min(most, room), self.random("draws"))
 
     def matched_to(self, pivot: Arrays) -> "Fit":
         """The same fit, with its components numbered as those of the `pivot` parameters are."""
         if self.sampled is not None:
             return replace(self, sampled=self.sampled.matched_to(pivot))
-        return self.renumbered(relabel.matching(self.estimate, pivot, typical_exposure(self.data)))
+        order = relabel.matching(self.estimate, pivot, typical_exposure(self.data))
+        return replace(self, result=relabel.renumbered(self.model, self.result, order))
 
     @cached_property
     def idata(self) -> "xr.DataTree":

@@ -3,6 +3,7 @@
 import time
 from collections.abc import Callable
 from dataclasses import replace
+from functools import cache
 from importlib import import_module
 from typing import Any
 
@@ -42,6 +43,11 @@ SMALL_PASS, MORE_DRAWS = 2e5, 8000
 
 def method_named(method: str) -> Callable[..., Result]:
     one_of("method", method, tuple(METHODS))
+    return _imported(method)
+
+
+@cache
+def _imported(method: str) -> Callable[..., Result]:
     return getattr(import_module(f"ppmix.inference.{METHODS[method]}"), method)
 
 
@@ -66,18 +72,17 @@ def fit(
     options = checked_options(method, method_named(method), options, model, data)
     began, compiling = time.perf_counter(), compile_clock.seconds
     with reporting(progress):
-        problem = Problem(model, data, options.get("cores"))
+        problem = Problem(model, data, options.get("cores"), euclidean=method == "kmeans")
         if method not in ("kmeans", "em"):
             model = ensure_prior(problem)
         result, posterior = _run(method, problem, data, np.random.default_rng(seed), options)
     result.compile_seconds += compile_clock.seconds - compiling
     seconds = max(time.perf_counter() - began - result.compile_seconds, 0.0)
-    if result.params is not None and len(result.params["weights"]) < model.k:
-        model = replace(model, k=len(result.params["weights"]))
-    fitted = Fit(model, method, data.detached(), result, posterior, seed, options, seconds)
-    if posterior is not None or "init" in options:
-        return fitted
-    return fitted.renumbered(relabel.natural_order(fitted.estimate, data.total, by_size=False))
+    if "prune" in options and result.params is not None:
+        options["k"], model = model.k, replace(model, k=len(result.params["weights"]))
+    if result.params is not None and "init" not in options:
+        result = relabel.renumbered(model, result, relabel.natural_order(result.params, data.total, False))
+    return Fit(model, method, data.detached(), result, posterior, seed, options, seconds)
 
 
 class _Judge:

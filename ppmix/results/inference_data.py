@@ -32,10 +32,12 @@ def to_datatree(fit: "Fit", log_likelihood: bool, posterior_predictive: bool, la
     if posterior_predictive:
         count = len(sets["weights"])
         exposure = None if data.exposure is None else np.tile(data.exposure, count)
-        x, _ = scoring.simulate(fit.family, sets, np.arange(count).repeat(data.n), exposure, fit.random(2))
+        x, _ = scoring.simulate(
+            fit.family, sets, np.arange(count).repeat(data.n), exposure, fit.random("predictive")
+        )
         groups["posterior_predictive"] = {"x": x.reshape(*shape, *groups["observed_data"]["x"].shape)}
     if labels:
-        drawn = np.array(list(scoring.draw_labels(fit.family, data, sets, fit.random(3))))
+        drawn = np.array(list(scoring.draw_labels(fit.family, data, sets, fit.random("labels"))))
         groups["posterior"]["labels"] = drawn.reshape(*shape, -1)
 
     dims: Any = dimensions(data) | {"labels": ["row"], "x": ["row"] if data.d == 1 else ["row", "feature"]}

@@ -38,7 +38,7 @@ class Posterior:
         )
         some = {name: a[:, :: max(1, shape[1] // 100)] for name, a in (draws | {"order": order}).items()}
         pivot = relabel.typical(relabel.reordered(some, some.pop("order")))
-        order = order[..., relabel.natural_order(pivot, data.total, model.weights == "dirichlet_process")]
+        order = order.take(relabel.natural_order(pivot, data.total, model.weights == "dirichlet_process"), -1)
         return cls(model, data, draws, np.broadcast_to(np.arange(model.k), order.shape), stats).reordered(
             order
         )

@@ -8,47 +8,53 @@ component j compares whole components, so it tells apart two that share a mean:
 The logarithm keeps an empty component, drawn from a wide prior, from pushing the others about.
 """
 
+from dataclasses import replace
+
 import numpy as np
 
 from ppmix.compiled import triangular
-from ppmix.spec import Arrays
+from ppmix.compiled.stats import Stats
+from ppmix.inference.result import Result
+from ppmix.spec import Arrays, Mixture
 
 BATCH_NUMBERS = 2**21
 
 
 def divergences(sets: Arrays, pivot: Arrays, exposure: float = 1.0) -> np.ndarray:
-    """(S, K, J): KL from each component of S parameter sets to each of the pivot's, for one typical row."""
+    """(J, K, S): KL from each component of S parameter sets to each of the pivot's J, for one typical row."""
     if "rates" in pivot:
-        rates, theirs = np.maximum(sets["rates"], 1e-300), np.maximum(pivot["rates"], 1e-300)
-        each = [(rates * (np.log(rates) - np.log(rate)) - rates + rate).sum(-1) for rate in theirs]
-        return exposure * np.stack(each, axis=-1).clip(0)
+        rates, theirs = np.maximum(sets["rates"].T, 1e-300, order="C"), np.maximum(pivot["rates"], 1e-300)
+        logs = np.log(rates)
+        each = [
+            (rates * (logs - np.log(rate)) - rates + rate).sum(axis=0) for rate in theirs[:, :, None, None]
+        ]
+        return exposure * np.array(each).clip(0)
     s, k, d = sets["means"].shape
-    means, covariances = (
-        sets["means"].reshape(-1, d),
-        np.ascontiguousarray(sets["covariances"]).reshape(-1, d, d),
-    )
+    means, covariances = sets["means"].T.reshape(d, -1), sets["covariances"].swapaxes(0, 1).reshape(-1, d, d)
     roots = triangular.inverse_roots(np.ascontiguousarray(pivot["covariances"]))
     own, theirs = (
-        np.log(np.einsum("kii->ik", r)).sum(0) for r in (triangular.inverse_roots(covariances), roots)
+        np.log(r.diagonal(0, 1, 2).T, order="C").sum(axis=0)
+        for r in (triangular.inverse_roots(np.ascontiguousarray(covariances)), roots)
     )
-    traces = covariances.reshape(s * k, -1) @ (roots.mT @ roots).reshape(len(roots), -1).T
+    traces = (roots.mT @ roots).reshape(len(roots), -1) @ covariances.reshape(k * s, -1).T
     for j, root in enumerate(roots):
-        whitened = (means - pivot["means"][j]) @ root.T
-        traces[:, j] += np.einsum("sd,sd->s", whitened, whitened)
-    return (0.5 * (traces - d) + own[:, None] - theirs).clip(0).reshape(s, k, -1)
+        traces[j] += np.square(root @ (means - pivot["means"][j, :, None])).sum(axis=0)
+    return (0.5 * (traces - d) + own - theirs[:, None]).clip(0).reshape(-1, k, s)
 
 
 def _assign(sets: Arrays, pivot: Arrays, exposure: float) -> np.ndarray:
-    weights, theirs = sets["weights"][:, :, None], pivot["weights"]
+    weights, theirs = np.ascontiguousarray(sets["weights"].T), pivot["weights"][:, None, None]
     with np.errstate(all="ignore"):
         kl = np.fmin(divergences(sets, pivot, exposure), 1e300)
-    cost = (weights + theirs) * np.log1p(kl) + (np.sqrt(weights) - np.sqrt(theirs)) ** 2
-    order = cost.argmin(axis=1)  # already the best assignment wherever no two want the same component
-    clashes = np.flatnonzero((np.sort(order) != np.arange(len(theirs))).any(axis=1))
+    cost = (weights + theirs) * np.log(1 + kl) + (np.sqrt(weights) - np.sqrt(theirs)) ** 2
+    wanted = cost == cost.min(axis=1, keepdims=True)
+    order = (np.arange(len(weights), dtype=np.float64) @ wanted).T.astype(np.int64)
+    # That is already the best assignment, unless two want the same component.
+    clashes = np.flatnonzero((wanted.sum(axis=0) != 1).any(axis=0))
     if len(clashes):
         from scipy.optimize import linear_sum_assignment
 
-        order[clashes] = [linear_sum_assignment(cost[draw].T)[1] for draw in clashes]
+        order[clashes] = [linear_sum_assignment(cost[..., draw])[1] for draw in clashes]
     return order
 
 
@@ -72,6 +78,14 @@ def permuted(array: np.ndarray, order: np.ndarray) -> np.ndarray:
 
 def reordered(arrays: Arrays, order: np.ndarray) -> Arrays:
     return {name: permuted(array, order) for name, array in arrays.items()}
+
+
+def renumbered(model: Mixture, result: Result, order: np.ndarray) -> Result:
+    """A point estimate or VB with its components in this order. Sticks stay in theirs, which is by size."""
+    if model.weights == "dirichlet_process" or result.params is None:
+        return result
+    stats = None if result.stats is None else Stats(*(part[order] for part in result.stats))
+    return replace(result, params={name: array[order] for name, array in result.params.items()}, stats=stats)
 
 
 def typical(draws: Arrays) -> Arrays:

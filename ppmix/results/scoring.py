@@ -10,9 +10,11 @@ from ppmix.compiled import blocks
 from ppmix.compiled.blocks import BLOCK, Block
 from ppmix.compiled.chunks import Chunks, Threads, row_work
 from ppmix.compiled.jit import compiled, loop
+from ppmix.compiled.lanes import WIDTH, splat, store
 from ppmix.compiled.rows import NOTHING, Rows, as_rows
 from ppmix.data import Data
 from ppmix.families import Family
+from ppmix.inference.handwritten.problem import weights_of
 from ppmix.spec import Arrays
 
 type Output = Literal["labels", "probabilities", "densities"]
@@ -25,10 +27,13 @@ class Integrated(NamedTuple):
 
     @loop
     def score(self, block: Block, size: int, log_weights: np.ndarray) -> None:
-        x = block.x.T
         for k in range(len(log_weights)):
-            for r in range(size):
-                block.scores[k, r] = log_weights[k] + self.predictive.log_density(k, x, r, block.exposure[r])
+            for r in range(0, size, WIDTH):
+                store(
+                    block.scores,
+                    (k, r),
+                    log_weights[k] + self.predictive.log_density(k, block, r, splat(-1.0)),
+                )
 
 
 def flattened(draws: Arrays) -> Arrays:
@@ -44,12 +49,6 @@ def thinned(draws: Arrays, most: int) -> Arrays:
     return {name: a[kept] for name, a in flat.items()}
 
 
-def _side_by_side(family: Family, sets: Arrays) -> tuple[Any, np.ndarray]:
-    """S sets of K components as S K components, and their log weights."""
-    joined = flattened(sets)
-    return family.parameters(joined), np.log(np.maximum(joined["weights"], 1e-300))
-
-
 @dataclass(frozen=True)
 class Predictor:
     """A mixture whose components, in sets of K, may stand for many draws of the same K."""
@@ -62,7 +61,7 @@ class Predictor:
 
     @classmethod
     def averaging(cls, family: Family, sets: Arrays, centres: np.ndarray | None = None) -> "Predictor":
-        components, log_weights = _side_by_side(family, sets)
+        components, log_weights = family.mixture(flattened(sets))
         count, k = sets["weights"].shape
         return cls(family, components, log_weights - np.log(count), k, centres)
 
@@ -80,7 +79,7 @@ def _predict(rows: Rows, out: np.ndarray, predictor: Predictor, output: Output) 
         out += predictor.family.log_base(rows)
     elif predictor.centres is not None:
         labels = np.empty(n, np.int64)
-        rows._replace(labels=labels).nearest(predictor.centres, NOTHING)
+        rows._replace(labels=labels).nearest(predictor.centres)
         out[:] = labels if output == "labels" else labels[:, None] == np.arange(predictor.k)
     else:
         shares = out if output == "probabilities" else np.empty((n, predictor.k))
@@ -112,7 +111,7 @@ def _in_batches(family: Family, rows: Rows, sets: Arrays) -> Iterator[np.ndarray
     for at in range(0, count, step):
         batch = {name: a[at : at + step] for name, a in sets.items()}
         out = np.empty((len(batch["weights"]), len(rows.x)))
-        _densities(rows, *_side_by_side(family, batch), out)
+        _densities(rows, *family.mixture(flattened(batch)), out)
         yield out + base
 
 
@@ -122,7 +121,7 @@ def pointwise_log_likelihood(family: Family, data: Data, sets: Arrays) -> np.nda
 
 
 def _total(rows: Rows, start: int, family: Family, sets: Arrays) -> np.ndarray:
-    weight = rows.weight if len(rows.weight) else 1.0
+    weight = weights_of(rows)
     return np.concatenate([(batch * weight).sum(axis=1) for batch in _in_batches(family, rows, sets)])
 
 
@@ -141,7 +140,7 @@ def draw_labels(family: Family, data: Data, sets: Arrays, rng: np.random.Generat
     """For each parameter set, a draw of every row's label (N,)."""
     for params in each_set(sets):
         rows = as_rows(data.x, None, data.exposure, np.empty(data.n, np.int64))
-        rows.gather(family.parameters(params), np.log(np.maximum(params["weights"], 1e-300)), rng)
+        rows.gather(*family.mixture(params), rng)
         yield rows.labels
 
 

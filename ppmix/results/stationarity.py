@@ -31,10 +31,10 @@ LEAST_SWEEPS, MOST_SWEEPS = 200, 2000
 
 def _swept(fit: "Fit", problem: Problem, draws: Arrays) -> Arrays:
     """Labels given each draw, then new parameters given those labels."""
-    family, rng, out = fit.family, fit.random(5), []
+    family, rng, out = fit.family, fit.random("drift"), []
     prior, weights = family.prior(fit.model.k), weight_prior(fit.model)
     for params in each_set(flattened(draws)):
-        stats = problem.rows.gather(family.parameters(params), np.log(params["weights"]), rng)[0]
+        stats = problem.rows.gather(*family.mixture(params), rng)[0]
         shares = np.exp(weights.update(stats).draw(rng))
         out.append({"weights": shares, **family.named(*prior.update(stats).draw(rng)[:2])})
     return {name: np.reshape([each[name] for each in out], array.shape) for name, array in draws.items()}
@@ -61,7 +61,7 @@ def _before_and_after(fit: "Fit") -> list[np.ndarray]:
 
 def drift_findings(fit: "Fit", prior_known: bool) -> list[Finding]:
     posterior = fit.posterior
-    whole = fit.data.weight is None or not (fit.data.weight % 1).any()
+    whole = fit.data.fractional_row is None
     if not (posterior.meaningful.any() and whole and posterior.order.shape[1] >= LEAST_DRAWS):
         return []
     before, after = _before_and_after(fit)

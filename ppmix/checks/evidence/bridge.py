@@ -52,12 +52,12 @@ class Plan:
 
 class _Sweeper:
     def __init__(self, problem: Problem, rng: np.random.Generator, tick: Callable) -> None:
-        self.rows, self.rng, self.tick = problem.rows, rng, tick
+        self.rows, self.family, self.rng, self.tick = problem.rows, problem.family, rng, tick
         self.sampler = Gibbs(problem.family.prior(problem.model.k), weight_prior(problem.model))
-        self.like, self.batch = self.sampler.prior.expected(), problem.passes_per_batch(problem.rows)
+        self.batch = problem.passes_per_batch(problem.rows)
 
     def __call__(self, stats: Stats, sweeps: int) -> tuple[Stats, Trace]:
-        trace = new_trace(sweeps, self.like)
+        trace = new_trace(sweeps, self.family, len(stats.n))
         for at in range(0, sweeps, self.batch):
             part = Trace(*(field[at : at + self.batch] for field in trace))
             stats = run_chain(self.sampler, self.rows, stats, self.rng, part)

@@ -104,8 +104,7 @@ def obstacle(model: Mixture, data: Data, most_work: float) -> str:
         return f"is limited to k={MAX_COMPONENTS}, got {model.k}"
     if data.lazy:
         return "needs all rows in memory, but x is a Dask collection"
-    if data.weight is not None and (fractional := data.weight % 1 != 0).any():
-        row = int(fractional.argmax())
+    if (row := data.fractional_row) is not None:
         return f"labels each row, so it needs whole sample_weight, but row {row} has {data.weight[row]:g}"
     cross = family_of(model, data.d).cross
     if (cells := model.k * cross**2) > MAX_CELLS:

@@ -36,7 +36,7 @@ def _scores(rows: Rows, components: Any, log_weights: np.ndarray, out: np.ndarra
 
 def cluster_scores(family: Family, clusters: Stats, joined: Arrays) -> np.ndarray:
     """(clusters, components): the score of all its rows, n score(their mean) - trace(precision scatter) / 2."""
-    components, log_weights = family.parameters(joined), np.log(np.maximum(joined["weights"], 1e-300))
+    components, log_weights = family.mixture(joined)
     out = np.empty((len(clusters.n), len(log_weights)))
     centres = as_rows(clusters.mean, None, clusters.exposure / clusters.n.clip(1e-200))
     _scores(centres, components, log_weights, out)

@@ -16,6 +16,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ppmix.checks.evidence.partitions import log_partition
+from ppmix.compiled import lanes
+from ppmix.compiled.blocks import Block, fill, new_block
 from ppmix.compiled.jit import loop
 from ppmix.compiled.rows import Rows, as_rows
 from ppmix.data import Data
@@ -43,17 +45,17 @@ def _seats(prior: Sticks, n: np.ndarray, seen: float, out: np.ndarray) -> None:
 
 @loop
 def _branch(
-    rows: Rows, row: int, seen: float, predictive: Any, first: int, prior: Sticks,
+    block: Block, seen: float, predictive: Any, first: int, prior: Sticks,
     counts: np.ndarray, weight: np.ndarray, children: np.ndarray, scores: np.ndarray,
 ) -> float:  # fmt: skip
-    """Fill `children` (P, K) with their weights over a common factor, and return the log of that factor."""
-    exposure, top, k = rows.exposure[row] if len(rows.exposure) else 1.0, -np.inf, counts.shape[1]
+    """Fill `children` (P, K) with their weights for the block's first row, over a factor whose log is returned."""
+    top, k, new = -np.inf, counts.shape[1], lanes.splat_single(-1.0)
     for p in range(len(weight)):
         _seats(prior, counts[p], seen, children[p])
         for label in range(k):
             children[p, label] *= weight[p]
             if children[p, label] > 0.0:
-                scores[p, label] = predictive.log_density((first + p) * k + label, rows.x, row, exposure)
+                scores[p, label] = lanes.total(predictive.log_density((first + p) * k + label, block, 0, new))
                 top = max(top, scores[p, label])
     for p in range(len(weight)):
         for label in range(k):
@@ -97,14 +99,14 @@ def _thin(children: np.ndarray, uniforms: np.ndarray, chosen: np.ndarray, weight
 def _choose(
     rows: Rows, which: np.ndarray, seen: float, predictive: Any, prior: Sticks, counts: np.ndarray,
     weight: np.ndarray, uniforms: np.ndarray, room: np.ndarray, chosen: np.ndarray, log_total: np.ndarray,
-    flat: np.ndarray,
+    flat: np.ndarray, block: Block,
 ) -> None:  # fmt: skip
     """One step of each run, on its own row `which[run]`. `room` (2, P, K) is scratch, and `flat` a view of it."""
     for run in range(len(weight)):
         first = run * weight.shape[1]
-        top = _branch(
-            rows, which[run], seen, predictive, first, prior, counts[run], weight[run], room[0], room[1]
-        )
+        end = which[run] + 1
+        fill(block, rows.x[:end], rows.weight, rows.exposure[:end], end - 1)
+        top = _branch(block, seen, predictive, first, prior, counts[run], weight[run], room[0], room[1])
         log_total[run] += top + log(_thin(flat, uniforms[run], chosen[run], weight[run]))
 
 
@@ -144,10 +146,10 @@ def sequential_runs(
     prior, predictive = _copies(belief, 1, everyone), _copies(belief.predictive(), 1, everyone)
     counts, weight, log_total = np.zeros((runs, size, k)), np.zeros((runs, size)), np.zeros(runs)
     room, chosen = np.empty((2, size, k)), np.empty((runs, size), np.int64)
-    weight[:, 0] = 1.0
+    weight[:, 0], block = 1.0, new_block(data.d, 0)
     orders = np.column_stack([rng.permutation(data.n) for _ in range(runs)])
     for seen, which in enumerate(orders):
-        state = counts, weight, rng.random((runs, size)), room, chosen, log_total, room[0].ravel()
+        state = counts, weight, rng.random((runs, size)), room, chosen, log_total, room[0].ravel(), block
         _choose(rows, which, float(seen), predictive, weights, *state)
         parents = (chosen // k + size * np.arange(runs)[:, None]).ravel()
         predictive = _copies(predictive, runs * size, parents)

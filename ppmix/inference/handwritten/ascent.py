@@ -50,7 +50,7 @@ def climb(
             # A small gain means little on a slow stretch, where many more like it are to come.
             stretch = steps_to_limit(earlier, scored, gathered)
             slowest = max(stretch, 0.5 * slowest)
-            if tol > 0 and gain * slowest < tol:
+            if tol > 0 and gain * max(slowest - 1.0, 0.01) < tol:
                 return scored, gathered, recorded, CONVERGED
     return scored, gathered, recorded, UNFINISHED
 

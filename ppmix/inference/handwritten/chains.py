@@ -18,7 +18,7 @@ from ppmix.inference.handwritten.gibbs import Gibbs
 from ppmix.inference.handwritten.problem import Problem
 from ppmix.inference.handwritten.trace import Trace, new_trace, put
 from ppmix.inference.handwritten.vb import Modes
-from ppmix.inference.result import MAX_DRAW_BYTES, Finding, Result, require_room
+from ppmix.inference.result import MAX_DRAW_BYTES, Finding, Result, draw_size, require_room
 
 MAX_COLLAPSED_WORK = 1e10  # of one sweep, which Ctrl-C cannot interrupt
 COLLAPSED_COST = 12  # of a sweep, in passes
@@ -55,7 +55,6 @@ class Chains:
     def __init__(self, kind: Any, problem: Problem, batch: int) -> None:
         self.name, self.problem, self.batch = kind.__name__.lower(), problem, batch
         self.sampler = kind(problem.family.prior(problem.model.k), weight_prior(problem.model))
-        self.like = self.sampler.prior.expected()
         self.chains: list[Chain] = []
 
     def run(
@@ -63,8 +62,7 @@ class Chains:
         count: int, draws: int | None, tune: int | None
     ) -> Result:  # fmt: skip
         """Double the length of the chains until they are good enough, or to the budget."""
-        family, k = self.problem.family, self.problem.model.k
-        numbers = k * (2 + family.d + (family.d**2 if family.location == "means" else 0))
+        numbers = draw_size(self.problem.model, self.problem.data.d)
         kept, thin = draws or (1000 if self.batch >= 100 else 250), 1
         require_room(count * kept, numbers)
         most_sweeps = draws or min(MOST_SWEEPS, MOST_BATCHES * self.batch)
@@ -86,7 +84,7 @@ class Chains:
             kept *= 2
 
     def _extend(self, chain: Chain, draws: int, thin: int, keep: bool) -> None:
-        trace = new_trace(draws * thin, self.like)
+        trace = new_trace(draws * thin, self.problem.family, self.problem.model.k)
         chain.stats = run_chain(self.sampler, chain.rows, chain.stats, chain.rng, trace)
         if keep:
             chain.kept.append(trace.thinned(thin))

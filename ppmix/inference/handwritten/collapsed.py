@@ -4,16 +4,21 @@
 
 The predictive is a Student-t or a negative binomial. seats[k] is n[k] + alpha under a Dirichlet prior. Under a
 Dirichlet process it is the Chinese restaurant's: n[k], and alpha for one empty component while any is left.
+
+Most rows keep their label, and then nothing changes for the next. So WIDTH labels are drawn at once, and those after
+the first that differs are thrown away unseen. That is the same chain as drawing them one by one.
 """
 
-from math import exp
+from math import log
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from ppmix.compiled import blocks
+from ppmix.compiled.blocks import Block, new_block
 from ppmix.compiled.jit import compiled, loop
+from ppmix.compiled.lanes import WIDTH, Lanes, load, splat, store, where_equal
 from ppmix.compiled.rows import Rows
-from ppmix.compiled.scalars import pick
 from ppmix.compiled.stats import Stats, regroup
 from ppmix.families.weights import Sticks, reorder
 
@@ -25,37 +30,59 @@ def scan(
     prior: Any,
     weights: Sticks,
     n: np.ndarray,
-    uniforms: np.ndarray,
-    room: np.ndarray,
+    block: Block,
+    rng: np.random.Generator,
 ) -> None:
-    """Draw each row's label anew. `n` and `predictive` follow the labels; `room` (2, K) is scratch."""
-    odds, log_density = room[0], room[1]
-    for row in range(len(rows.x)):
-        label, exposure = rows.labels[row], rows.exposure[row] if len(rows.exposure) else 1.0
-        n[label] -= 1.0
-        # Most rows keep their label, so a row is taken out of the predictive only when it has to be.
-        log_density[label] = predictive.left_out(label, rows.x, row, exposure) if n[label] else np.nan
-        still_in = not np.isnan(log_density[label])
-        if not still_in:
-            predictive.move(label, rows.x, row, exposure, -1.0, prior)
-        top, spare_seats = -np.inf, weights.alpha
-        for k in range(len(n)):
-            odds[k] = n[k] if weights.ordered else n[k] + weights.alpha
-            if odds[k] == 0.0:
-                odds[k], spare_seats = spare_seats, 0.0
-            if odds[k] > 0.0:
-                if k != label or not still_in:
-                    log_density[k] = predictive.log_density(k, rows.x, row, exposure)
-                top = max(top, log_density[k])
-        for k in range(len(n)):
-            if odds[k] > 0.0 and log_density[k] < top:
-                odds[k] *= exp(log_density[k] - top)
-        rows.labels[row] = drawn = pick(odds, uniforms[row])
-        n[drawn] += 1.0
-        if still_in and drawn != label:
-            predictive.move(label, rows.x, row, exposure, -1.0, prior)
-        if not still_in or drawn != label:
-            predictive.move(drawn, rows.x, row, exposure, 1.0, prior)
+    """Draw each row's label anew. `n` and `predictive` follow the labels."""
+    row, labels = 0, rows.labels
+    while row < len(labels):
+        alone = n[labels[row]] == 1.0  # leaving it out by a formula would keep only rounding of the prior
+        if alone:
+            _move(rows, row, -1.0, predictive, prior, n)
+        count = blocks.fill(block, rows.x[: row + WIDTH], rows.weight, rows.exposure[: row + WIDTH], row)
+        for r in range(WIDTH):
+            block.density[r] = -1 if alone or r >= count else labels[row + r]
+        _score(block, load(block.density, 0), predictive, weights, n)
+        blocks.normalise(block, WIDTH, False)
+        blocks.assign_singly(block, WIDTH, rng)
+        for r in range(count):
+            drawn = np.int64(block.spare[1, r])
+            if r and n[labels[row]] == 1.0:
+                break
+            if alone or drawn != labels[row]:
+                if not alone:
+                    _move(rows, row, -1.0, predictive, prior, n)
+                labels[row] = drawn
+                _move(rows, row, 1.0, predictive, prior, n)
+                row += 1
+                break
+            row += 1
+
+
+@loop
+def _move(rows: Rows, row: int, sign: float, predictive: Any, prior: Any, n: np.ndarray) -> None:
+    """Add (+1) a row to the component of its label, or remove (-1) it."""
+    n[rows.labels[row]] += sign
+    predictive.move(
+        rows.labels[row], rows.x, row, rows.exposure[row] if len(rows.exposure) else 1.0, sign, prior
+    )
+
+
+@loop
+def _score(block: Block, labels: Lanes, predictive: Any, weights: Sticks, n: np.ndarray) -> None:
+    """log(seats * predictive) for the block's first rows, each without itself."""
+    spare_seats = weights.alpha
+    for k in range(len(n)):
+        seats = n[k] if weights.ordered else n[k] + weights.alpha
+        if seats == 0.0:
+            seats, spare_seats = spare_seats, 0.0
+        score = splat(-np.inf)
+        if seats > 0.0:
+            without = log(max(seats - 1.0, 1e-300))
+            score = predictive.log_density(k, block, 0, labels) + where_equal(
+                labels, 1.0 * k, without, log(seats)
+            )
+        store(block.scores, (k, 0), score)
 
 
 class Collapsed(NamedTuple):
@@ -69,17 +96,15 @@ class Collapsed(NamedTuple):
         self, rows: Any, stats: Stats, rng: np.random.Generator
     ) -> tuple[Any, np.ndarray, Stats, float]:
         """Returns components and log weights drawn given the new labels, their statistics and the log-likelihood."""
-        k, uniforms = len(stats.n), np.empty(len(rows.x))
-        for row in range(len(uniforms)):
-            uniforms[row] = rng.random()
+        (k, d), labels = stats.mean.shape, rows.labels
         predictive = self.prior.update(stats).predictive()
-        scan(rows, predictive, self.prior, self.weight_prior, stats.n.copy(), uniforms, np.empty((2, k)))
-        stats = rows.tally(rows.labels, k, stats.cross.shape[1])  # afresh, so that no rounding builds up
+        scan(rows, predictive, self.prior, self.weight_prior, stats.n.copy(), new_block(d, k), rng)
+        stats = rows.tally(labels, k, stats.cross.shape[1])  # afresh, so that no rounding builds up
         if self.weight_prior.ordered:
             places = reorder(stats.n, self.weight_prior.alpha, rng)
             stats = regroup(stats, places, k)
-            for row in range(len(uniforms)):
-                rows.labels[row] = places[rows.labels[row]]
+            for row in range(len(labels)):
+                labels[row] = places[labels[row]]
         log_weights = self.weight_prior.update(stats).draw(rng)
         components = self.prior.update(stats).draw(rng)
-        return components, log_weights, stats, rows.gather(components, log_weights, None)[1]
+        return components, log_weights, stats, rows.total_density(components, log_weights)

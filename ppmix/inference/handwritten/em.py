@@ -115,7 +115,7 @@ def _under_a_prior(problem: Problem, rng: np.random.Generator, unit: float) -> R
     ensure_prior(problem)
     params = vb(problem, rng).params
     assert params is not None
-    total = problem.rows.gather(problem.family.parameters(params), np.log(params["weights"]), None)[1]
+    total = problem.rows.gather(*problem.family.mixture(params), None)[1]
     objective = unit * (total + problem.log_base)
     message = (
         "From every start a component collapsed on to an outlier or tied values, where the likelihood is unbounded. "

@@ -6,34 +6,18 @@ import numpy as np
 
 from ppmix import progress
 from ppmix.compiled.jit import compiled
-from ppmix.compiled.rows import NOTHING, Rows, as_rows
-from ppmix.compiled.seeding import draw_uniforms, seed_centres
+from ppmix.compiled.rows import Rows
+from ppmix.compiled.seeding import draw_uniforms
 from ppmix.compiled.stats import Stats
 from ppmix.inference.handwritten.degeneracy import require_distinct_rows
+from ppmix.inference.handwritten.lloyd import ROUNDS, cluster, lloyd
 from ppmix.inference.handwritten.problem import Problem, weights_of
 from ppmix.inference.result import Result, not_converged
 from ppmix.spec import Arrays
 
-
-@compiled
-def lloyd(
-    rows: Any, centres: np.ndarray, history: np.ndarray, tol: float
-) -> tuple[np.ndarray, Stats, int, bool]:
-    """Assign each row to its nearest centre, move each centre to its rows' mean, and repeat.
-
-    Fills `history` with the distortion. Returns the centres last scored, their rows' statistics, the number of
-    passes, and whether the distortion's relative fall came below `tol`.
-    """
-    passes = 0
-    while True:
-        stats, history[passes] = rows.nearest(centres, np.empty(0))
-        passes += 1
-        settled = (
-            tol > 0 and passes > 1 and history[passes - 2] - history[passes - 1] <= tol * history[passes - 1]
-        )
-        if settled or passes == len(history):
-            return centres, stats, passes, settled
-        centres = stats.mean
+START_WORK = 150_000  # multiply-adds in one pass of every start
+MANY_STARTS = 8  # from which only the first is improved by swaps
+NO_DOUBT = 0.1  # the most that a split gains over the least that a merge loses; a uniform spread has 1/8
 
 
 def kmeans(
@@ -51,7 +35,7 @@ def kmeans(
     if init is None:
         centres = _best_start(problem, rng, n_init, max_iter if tol else 1, tol)
     else:
-        centres = problem.rows.nearest(init[problem.family.location], NOTHING)[0].mean
+        centres = problem.rows.nearest(init[problem.family.location])[0].mean
     history: list[float] = []
     with progress.bar("kmeans", None, "pass") as advance:
         while True:
@@ -72,68 +56,37 @@ def kmeans(
 
 
 @compiled
-def _try_starts(rows: Rows, uniforms: np.ndarray, passes: int, tol: float, votes: int) -> Any:
-    """The seeds that end lowest, and where they end. Stops once `votes` starts have ended there."""
-    history, lowest, agreed = np.empty(passes), np.inf, 0
-    best = (uniforms[0], uniforms[0])
+def _try_starts(rows: Rows, uniforms: np.ndarray, passes: int, tol: float, rounds: int, votes: int) -> Any:
+    """Where the best start began and ended. Stops once `votes` starts have ended there, or no swap comes near it."""
+    lowest, agreed, best = np.inf, 0, (uniforms[0], uniforms[0])
     for start in range(len(uniforms)):
-        seeds = seed_centres(rows, uniforms[start])
-        centres, _, used, _ = lloyd(rows, seeds, history, tol)
-        distortion = history[used - 1]
+        seeds, centres, distortion, doubt, _ = cluster(rows, uniforms[start], passes, tol, rounds)
         agreed = 1 if distortion * (1 + 1e-9) < lowest else agreed + (distortion <= lowest * (1 + 1e-9))
         if distortion < lowest:
             lowest, best = distortion, (seeds, centres)
-        if agreed == votes:
+        if agreed == votes or doubt < NO_DOUBT:
             break
+        rounds = rounds if len(uniforms) < MANY_STARTS else 0
     return best
 
 
 def _best_start(
     problem: Problem, rng: np.random.Generator, n_init: int | None, most: int, tol: float
 ) -> np.ndarray:
-    """On a few rows starts cost next to nothing, so many are tried. On more, the best of a few is improved."""
-    rows, sampled = problem.sample, problem.is_sampled
-    cheap = rows.x.size * problem.model.k < 5000
-    count = n_init or (40 if cheap else 4 if problem.model.k < 3 else 1 if sampled else 2)
-    uniforms, passes = draw_uniforms(problem.model.k, rng, count), min(most, 100)
-    tol = tol and (1e-4 if sampled else tol)
-    seeds, centres = _try_starts(rows, uniforms, passes, tol, 0 if n_init else 8)
-    if n_init or cheap or problem.model.k < 3 or not tol:
-        return centres if sampled else seeds
-    return _relocated(rows, centres, passes, tol, rng)
-
-
-def _relocated(
-    rows: Rows, centres: np.ndarray, passes: int, tol: float, rng: np.random.Generator
-) -> np.ndarray:
-    """Merge the two clusters that lose least by it and split a costly one, until that has failed three times."""
-    labelled, distances = rows._replace(labels=np.empty(len(rows.x), np.int64)), np.empty(len(rows.x))
-    history, failures = np.empty(passes), 0
-    while failures < 3:
-        stats, distortion = labelled.nearest(centres, distances)
-        n, lengths = stats.n + 1e-9, centres - centres[0]
-        gram = lengths @ lengths.T
-        loss = (gram.diagonal() + gram.diagonal()[:, None] - 2 * gram) * np.outer(n, n) / (n + n[:, None])
-        a, b = divmod(int((loss + np.diag(np.full(len(n), np.inf))).argmin()), len(n))
-        cost = np.bincount(labelled.labels, distances * weights_of(rows), len(n))
-        # The mean cost finds a cluster that holds two groups; the total finds one that is merely large.
-        cost = cost / n if failures == 0 else cost
-        cost[[a, b]] = -1
-        members = np.flatnonzero(labelled.labels == (target := np.argsort(-cost)[failures // 2]))
-        trial = centres.copy()
-        trial[a] += (centres[b] - centres[a]) * n[b] / (n[a] + n[b])
-        trial[b] = centres[target] + 1e-3 * (
-            rows.x[rng.choice(members) if len(members) else 0] - centres[target]
-        )
-        trial, _, used, _ = lloyd(rows, trial, history, tol)
-        better = history[used - 1] < distortion * (1 - 3 * tol)
-        centres, failures = (trial, 0) if better else (centres, failures + 1)
-    return centres
+    """On a few rows starts cost next to nothing, so many are tried. On more, a few are improved by swaps."""
+    rows, sampled, k = problem.sample, problem.is_sampled, problem.model.k
+    affordable = min(START_WORK // (len(rows.x) * k * (problem.data.d + 4)), 40)
+    count = n_init or (affordable if affordable >= MANY_STARTS and not sampled else 2)
+    passes = min(most, 100, 5 + problem.passes_per_batch(rows))
+    tol, rounds = tol and (1e-4 if sampled else tol), 0 if n_init or not tol else ROUNDS
+    votes = 0 if n_init else max(count // 5, 2)
+    seeds, centres = _try_starts(rows, draw_uniforms(k, rng, count), passes, tol, rounds, votes)
+    return centres if sampled or not (n_init or count >= MANY_STARTS) else seeds
 
 
 def _farthest(rows: Rows, start: int, centres: np.ndarray) -> tuple[float, np.ndarray]:
     distances = np.empty(len(rows.x))
-    as_rows(rows.x).nearest(centres, distances)
+    rows.distances(np.ones(centres.shape[1]), centres, distances)
     distances *= weights_of(rows) > 0
     return distances.max(), rows.x[distances.argmax()]
 

@@ -7,11 +7,13 @@ from typing import Any
 import numpy as np
 
 from ppmix.compiled.chunks import Chunks, Threads, row_work
-from ppmix.compiled.rows import NOTHING, Rows, as_rows
-from ppmix.compiled.seeding import draw_uniforms, seed_centres
+from ppmix.compiled.rows import NO_ROWS, NOTHING, Rows, as_rows
+from ppmix.compiled.seeding import draw_uniforms
 from ppmix.compiled.stats import Stats, add
 from ppmix.data import Data
 from ppmix.families import Family, family_of
+from ppmix.families.correlated import LEAST_POOLED
+from ppmix.inference.handwritten.lloyd import cluster
 from ppmix.spec import Mixture
 
 MAX_STATISTICS = 2**25  # K D^2 for full or tied covariance
@@ -22,18 +24,40 @@ BATCH_WORK = 1e9  # between returns to Python, for progress and Ctrl-C
 
 
 class Problem:
-    def __init__(self, model: Mixture, data: Data, cores: int | None = None) -> None:
+    """A `euclidean` problem is K-means', whose passes need no cross products whatever the model's covariance."""
+
+    def __init__(self, model: Mixture, data: Data, cores: int | None = None, euclidean: bool = False) -> None:
         self.model, self.family, self.threads = model, family_of(model, data.d), Threads(cores)
-        cross = self.family.cross
-        if model.k * cross**2 > MAX_STATISTICS:
+        if model.k * self.family.cross**2 > MAX_STATISTICS:
             raise ValueError(
-                f"{model.k} covariance matrices of {cross} columns are past the limit of K * D^2 = "
+                f"{model.k} covariance matrices of {data.d} columns are past the limit of K * D^2 = "
                 f'{MAX_STATISTICS:,}; use fewer components or columns, or covariance="diag"'
             )
-        self.work = row_work(model.k, data.d, cross)
+        self.cross = cross = 0 if euclidean else self.family.cross
+        self.work = (
+            model.k * (4 + data.d) + 8 * data.d + 30 if euclidean else row_work(model.k, data.d, cross)
+        )
         self.data = self._compact(data)
         self.chunks = Chunks(self.data, self.work, self.threads)
-        self.rows: Any = self.chunks.simplest()
+        wanted = model.k * max(100, 2 * data.d, 12 * cross)
+        self.sample_size = max(1500, min(wanted, MOST_SAMPLED_VALUES // data.d))
+        self.is_sampled = self.data.n > 1.5 * self.sample_size
+
+    @cached_property
+    def rows(self) -> Any:
+        """All the rows, for passes that gather statistics."""
+        return self._with_cross(self.chunks.simplest())
+
+    def _with_cross(self, rows: Any) -> Any:
+        """Under a tied covariance, one pass finds the cross products for all the others."""
+        if not (self.family.shared and self.cross >= LEAST_POOLED):
+            return rows
+        one = self.family.parameters({"means": self.overall.mean, "covariances": np.eye(self.data.d)[None]})
+        cross = rows.gather(one, np.zeros(1), None)[0].cross[0]
+        if isinstance(rows, Rows):
+            return rows._replace(cross=cross)
+        rows.cross = cross
+        return rows
 
     def set_prior(self, prior: Any) -> None:
         self.model, self.family = replace(self.model, prior=prior), replace(self.family, spec=prior)
@@ -52,23 +76,14 @@ class Problem:
 
     def passes_per_batch(self, rows: Any) -> int:
         n, k = len(rows.x) if isinstance(rows, Rows) else self.data.n, self.model.k
-        return max(1, int(BATCH_WORK / (n * self.work + 2 * k * self.family.cross**3 + 5000 * k)))
+        return max(1, int(BATCH_WORK / (n * self.work + 2 * k * self.cross**3 + 5000 * k)))
 
     @cached_property
     def log_base(self) -> float:
         """The part of the log-likelihood that no parameter touches."""
         if self.model.family == "gaussian":
-            return self.data.total * self.family.log_base(self.rows)
+            return self.data.total * self.family.log_base(NO_ROWS)
         return sum(self.chunks.map(_log_base, self.family))
-
-    @property
-    def sample_size(self) -> int:
-        wanted = self.model.k * max(100, 12 * self.family.cross)
-        return max(1500, min(wanted, MOST_SAMPLED_VALUES // self.data.d))
-
-    @property
-    def is_sampled(self) -> bool:
-        return self.data.n > 1.5 * self.sample_size
 
     @cached_property
     def sample(self) -> Rows:
@@ -78,22 +93,22 @@ class Problem:
         small, far cluster is not missed.
         """
         if not self.is_sampled:
-            data = self.data.take(slice(None))
-            return as_rows(data.x, data.weight, data.exposure)
-        rng = np.random.default_rng([SALT, 2**63])
-        pilot = self.data.take(slice(None, None, self.data.n // self.sample_size))
+            return as_rows(self.data.x, self.data.weight, self.data.exposure)
+        pilot = self.data.take(slice(None, None, 3 * self.data.n // self.sample_size))
         space = self.family.euclidean(as_rows(pilot.x, None, pilot.exposure))
-        unit = 1 / np.where(np.ptp(space, axis=0) > 0, space.std(axis=0), 1.0)
-        centres = seed_centres(as_rows(space * unit), draw_uniforms(min(self.model.k, 8), rng))
+        variance = as_rows(space).tally(np.zeros(pilot.n, np.int64), 1, 0).squares[0] / pilot.n
+        unit = np.where(variance > 0, variance, 1.0) ** -0.5
+        uniforms = draw_uniforms(min(self.model.k, 8), np.random.default_rng([SALT, 2**63]))
+        centres = cluster(as_rows(space * unit), uniforms, 1, 0.0, 0)[0]
         parts = self.chunks.map(_thin, self.family, unit, centres, self.sample_size / self.data.n)
         return as_rows(*map(np.concatenate, zip(*parts, strict=True)))
 
     def for_passes(self, rows: Rows) -> Any:
         """These rows as they are, or in chunks if a few passes over them would keep Ctrl-C waiting."""
         if self.passes_per_batch(rows) > 3:
-            return rows
+            return self._with_cross(rows)
         weight, exposure = (part if len(part) else None for part in (rows.weight, rows.exposure))
-        return Chunks(Data(rows.x, weight, exposure), self.work, self.threads)
+        return self._with_cross(Chunks(Data(rows.x, weight, exposure), self.work, self.threads))
 
     @cached_property
     def overall(self) -> Stats:
@@ -103,13 +118,10 @@ class Problem:
     def tally(self, rows: Rows, labels: np.ndarray, k: int) -> Stats:
         """`rows.tally`, a batch at a time."""
         cross, step = self.family.cross, 1 + int(BATCH_WORK / (1 + self.family.cross**2))
-        parts = (
-            Rows(*(part[at : at + step] for part in rows)).tally(labels[at : at + step], k, cross)
-            for at in range(0, len(labels), step)
-        )
-        sums = next(parts)
-        for part in parts:
-            add(sums, part)
+        first, *others = rows.pieces(step)
+        sums = first.tally(labels[:step], k, cross)
+        for number, piece in enumerate(others, 1):
+            add(sums, piece.tally(labels[number * step :][:step], k, cross))
         return sums
 
 
@@ -141,7 +153,7 @@ def _thin(
     weight, distance = weights_of(rows), np.empty(len(rows.x))
     mass, distortion = (
         weight.sum(),
-        as_rows(family.euclidean(rows) * unit, rows.weight).nearest(centres, distance)[1],
+        as_rows(family.euclidean(rows), rows.weight).distances(unit, centres, distance),
     )
     if mass == 0:
         return rows.x[:0], NOTHING, NOTHING

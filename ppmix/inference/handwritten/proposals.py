@@ -7,10 +7,11 @@ import numpy as np
 from ppmix.compiled import triangular
 from ppmix.compiled.jit import compiled
 from ppmix.compiled.rows import NOTHING, Rows, as_rows
-from ppmix.compiled.seeding import draw_uniforms, seed_centres
+from ppmix.compiled.seeding import draw_uniforms
 from ppmix.compiled.stats import Stats, regroup
+from ppmix.inference.handwritten.clarity import clarity
 from ppmix.inference.handwritten.degeneracy import scatter_matrices
-from ppmix.inference.handwritten.kmeans import lloyd
+from ppmix.inference.handwritten.lloyd import ROUNDS, cluster
 from ppmix.inference.handwritten.problem import Problem
 
 
@@ -28,11 +29,8 @@ def _cushion(stats: Stats, rows: int, cushion: float) -> None:
                 stats.mean[g, i] += cushion / (stats.n[g] + 1.0)
 
 
-def _cluster(space: Rows, uniforms: np.ndarray, passes: int) -> np.ndarray:
-    """Labels after k-means++ and a few of Lloyd's passes."""
-    labelled = Rows(space.x, space.weight, space.exposure, np.empty(len(space.x), np.int64))
-    lloyd(labelled, seed_centres(space, uniforms), np.empty(passes), 1e-3)
-    return labelled.labels
+def _cluster(space: Rows, uniforms: np.ndarray, passes: int, rounds: int = 0) -> np.ndarray:
+    return cluster(space, uniforms, passes, 1e-3, rounds)[-1]
 
 
 class Proposals:
@@ -60,6 +58,16 @@ class Proposals:
         stats = self.problem.tally(rows, labels, k)
         _cushion(stats, len(labels), self.family.cushion)
         return stats
+
+    def first(self) -> Stats:
+        """K-means on standardised rows, improved by swaps."""
+        k = self.problem.model.k
+        return self._stats(self.rows, _cluster(self._standardised, draw_uniforms(k, self.rng), 5, ROUNDS), k)
+
+    def clarity(self, labels: np.ndarray) -> int:
+        """How plainly right these labels of the sample are."""
+        k, family = self.problem.model.k, self.family
+        return clarity(family.flat(k + 1), self.rows, self._standardised, labels, k, family.cross)
 
     def fresh(self, number: int) -> Stats:
         """Kinds take turns: K-means on (S)tandardised or (W)hitened rows, (R)andom seeds, random (L)abels."""

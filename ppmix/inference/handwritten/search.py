@@ -1,23 +1,24 @@
 """Find the best optimum of EM's or VB's objective, spending effort only while the answer is in doubt.
 
-1. Climb from a few starts of different kinds. If enough of them end at the best height, stop.
-2. Otherwise give many more starts a few passes each, and finish the most promising.
-3. Then move one component at a time (merge or delete one, split another) while that helps.
+1. Climb from one good start. If it ends plainly right, stop.
+2. Climb from a few more, of different kinds. If enough of them end at the best height, stop.
+3. Otherwise give many more starts a few passes each, and finish the most promising.
+4. Then move one component at a time (merge or delete one, split another) while that helps.
 
 A large data set is searched on a sample, and the winner is finished on all the rows.
 """
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
-from functools import cache
 from itertools import cycle, islice
 from typing import Any
 
 import numpy as np
 
-from ppmix.compiled.rows import NOTHING, as_rows
+from ppmix.compiled.rows import as_rows
 from ppmix.compiled.stats import Stats, regroup
-from ppmix.inference.handwritten.ascent import CONVERGED, UNFINISHED, Run
+from ppmix.inference.handwritten.ascent import CONVERGED, UNFINISHED, Run, climb
+from ppmix.inference.handwritten.clarity import LIKELY, PLAIN, UNCLEAR
 from ppmix.inference.handwritten.problem import BATCH_WORK, Problem
 from ppmix.inference.handwritten.proposals import Proposals, cheapest_merges, without
 from ppmix.spec import Arrays
@@ -32,7 +33,7 @@ class Search(ABC):
     """A subclass gives the rule to climb by. `shrinks` says whether a solution may use fewer than K components."""
 
     shrinks = False
-    first_starts = 4
+    least_starts = 1  # after the first, unless that is plainly right
 
     def __init__(
         self,
@@ -44,7 +45,7 @@ class Search(ABC):
     ) -> None:
         self.problem, self.rng, self.max_iter, self.tol, self.tick = problem, rng, max_iter, tol, tick
         self.k, self.propose = problem.model.k, Proposals(problem, rng)
-        self.rule = cache(self.make_rule)
+        self._rules: dict[int, Any] = {}
         self.rows = problem.for_passes(problem.sample)
         self.restarts = 0
         self._settled: list[tuple[Run, Run]] = []  # where each optimum led, so that none is worked on twice
@@ -53,6 +54,9 @@ class Search(ABC):
     def make_rule(self, k: int) -> Any:
         """The rule for `k` components."""
 
+    def rule(self, k: int) -> Any:
+        return self._rules.get(k) or self._rules.setdefault(k, self.make_rule(k))
+
     def arrange(self, stats: Stats) -> Stats:
         """A proposal in the form that the rule takes."""
         return stats
@@ -60,8 +64,7 @@ class Search(ABC):
     def solve(self, n_init: int | None, init: Arrays | None) -> list[Run]:
         """The runs, best first; the best has climbed to convergence on all the rows."""
         if init is not None:
-            log_weights = np.log(init["weights"])
-            start = self.problem.rows.gather(self.problem.family.parameters(init), log_weights, None)[0]
+            start = self.problem.rows.gather(*self.problem.family.mixture(init), None)[0]
             runs = [Run(start, start)]
         elif self.tol == 0 and n_init == 1:
             runs = [self._begin(self.propose.fresh(0))]
@@ -115,20 +118,30 @@ class Search(ABC):
             return _ranked([self._settle(run) for run in self._starts(range(8), n_init or 1)])
         # A few rows have many chance optima and cost little, so more starts must agree.
         few = len(self.problem.sample.x) < FEW_ROWS
-        runs: list[Run] = []
         margin = 10 * SAME_HEIGHT if self.problem.is_sampled else SAME_HEIGHT
-        for run in self._starts(range(2), max(self.first_starts, 8)):
-            runs = _ranked([*runs, self._settle(run, None if few or not runs else runs[0])])
-            votes = sum(each.value > runs[0].value - margin for each in runs)
-            if votes >= 3 + few and len(runs) >= self.first_starts - (not few):
+        # The first start has no vote: its swaps lead to the same place from anywhere, right or wrong.
+        first = self._settle(self._begin(self.propose.first()))
+        runs, clarity, votes, starts = [first], self._clarity(first), 0, self._starts(range(2), 8)
+        while clarity != PLAIN and (run := next(starts, None)):
+            best, runs = runs[0], _ranked([*runs, self._settle(run, None if few else runs[0])])
+            if runs[0].value > best.value + margin:
+                clarity = self._clarity(runs[0])
+            votes = sum(each is not first and each.value > runs[0].value - margin for each in runs)
+            if votes >= (1 if clarity == LIKELY else 3 + few) and len(runs) > self.least_starts:
                 return runs
-        if (few or votes == 1) and (len(self._occupied(runs[0]).n) == self.k or not self.shrinks):
+        if clarity == PLAIN:
+            return runs
+        if (few or votes <= 1) and (len(self._occupied(runs[0]).n) == self.k or not self.shrinks):
             starts = self._starts(range(2, 8), MORE_STARTS if few else MORE_STARTS // 3)
             glanced = _ranked([self._climb(run, GLANCE) for run in starts])
             runs = _ranked(
                 runs + [self._settle(run, None if few else runs[0]) for run in glanced[:FINALISTS]]
             )
         return _ranked([self._relocate(runs[0]), *runs])
+
+    def _clarity(self, run: Run) -> int:
+        whole = run.outcome == CONVERGED and len(run.gathered.n) == self.k
+        return self.propose.clarity(self._members(run.gathered)) if whole else UNCLEAR
 
     def _settle(self, run: Run, rival: Run | None = None) -> Run:
         """Take a start as far as it will go, unless it falls hopelessly behind a rival."""
@@ -174,14 +187,12 @@ class Search(ABC):
         return self._climb(best, LOOK)
 
     def _members(self, stats: Stats) -> np.ndarray:
-        """The likeliest component of each row of the sample."""
+        """The likeliest component of each row of the sample; any, if one has collapsed."""
         stats, sample = self.arrange(stats), self.problem.sample
-        components, log_weights, _, _ = self.rule(len(stats.n)).step(stats)
-        shares, step = np.empty((len(sample.x), len(stats.n))), 1 + int(BATCH_WORK / self.problem.work)
-        for at in range(0, len(shares), step):
-            rows = as_rows(sample.x[at : at + step], None, sample.exposure[at : at + step])
-            rows.classify(components, log_weights, NOTHING, shares[at : at + step])
-        return shares.argmax(axis=1)
+        labels, step = np.arange(len(sample.x)) % len(stats.n), 1 + int(BATCH_WORK / self.problem.work)
+        for rows in sample._replace(labels=labels).pieces(step):
+            climb(rows, self.rule(len(stats.n)), stats, np.empty(1), 0.0, False)
+        return labels
 
     def _grow(self, stats: Stats, plainly: bool) -> Stats | None:
         """Split a component, more likely a large and wide one."""

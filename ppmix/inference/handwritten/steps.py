@@ -20,15 +20,14 @@ type Step = Callable[[Arrays, np.ndarray, np.random.Generator], Arrays]
 
 def _as_step(kind: Any, model: Mixture, exposure: np.ndarray | None) -> Step:
     @cache
-    def prepare(d: int) -> tuple[Any, Any, Any]:
+    def prepare(d: int) -> tuple[Any, Any]:
         family = family_of(model, d)
-        sampler = kind(family.prior(model.k), weight_prior(model))
-        return family, sampler, sampler.prior.expected()
+        return family, kind(family.prior(model.k), weight_prior(model))
 
     def step(state: Arrays, x: np.ndarray, rng: np.random.Generator) -> Arrays:
         rows = as_rows(np.reshape(x, (len(x), -1)), None, exposure, np.array(state["labels"], np.int64))
-        family, sampler, like = prepare(rows.x.shape[1])
-        trace = new_trace(1, like)
+        family, sampler = prepare(rows.x.shape[1])
+        trace = new_trace(1, family, model.k)
         run_chain(sampler, rows, rows.tally(rows.labels, model.k, family.cross), rng, trace)
         drawn = family.state(trace.first[0], trace.second[0])
         shaped = {name: values.reshape(np.shape(state[name])) for name, values in drawn.items()}

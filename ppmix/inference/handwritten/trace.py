@@ -36,8 +36,7 @@ def put(stack: np.ndarray, index: int, values: np.ndarray) -> None:
         target[position] = source[position]
 
 
-def new_trace(draws: int, like: Any) -> Trace:
-    """Room for `draws` sets of parameters shaped like these."""
-    k = len(like[0])
-    shapes = (k,), like[0].shape, like[1].shape, (k,), ()
+def new_trace(draws: int, family: Family, k: int) -> Trace:
+    """Room for `draws` sets of parameters."""
+    shapes = (k,), (k, family.d), family.second_shape(k), (k,), ()
     return Trace(*(np.empty((draws, *shape)) for shape in shapes))

@@ -100,7 +100,7 @@ class Conditional:
 
     def draw(self, count: int, rng: np.random.Generator) -> Arrays:
         components, weights = self.beliefs()
-        trace = new_trace(count, components.expected())
+        trace = new_trace(count, self.family, self.model.k)
         _draw_many(components, weights, rng, trace)
         return trace.named(self.family)
 
@@ -116,9 +116,7 @@ class Modes:
     def find(cls, problem: Problem, rng: np.random.Generator) -> "Modes":
         with progress.bar("finding starts", None, "pass") as tick:
             search = BoundSearch(problem, rng, 500, 1e-7, tick)
-            search.first_starts = (
-                8  # all miss a second mode that is as easy to find about once in a hundred times
-            )
+            search.least_starts = 7  # all miss a second mode that is as easy to find once in a hundred times
             return cls(problem, distinct(search.solve(None, None)))
 
     @cached_property

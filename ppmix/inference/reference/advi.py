@@ -16,8 +16,8 @@ from ppmix import progress
 from ppmix.data import Data
 from ppmix.inference.reference.bridge import as_model, interpreted
 from ppmix.inference.reference.coordinates import Coordinates, local_scale
-from ppmix.inference.reference.density import Density, free_numbers, require_room_for
-from ppmix.inference.result import Finding, Result, Starts
+from ppmix.inference.reference.density import Density, free_numbers
+from ppmix.inference.result import Finding, Result, Starts, draw_size, require_room
 from ppmix.spec import Arrays, Mixture
 
 MAX_FULL_RANK = 1000  # free parameters; q has half their square
@@ -133,7 +133,7 @@ def _fit(
     draws: int, max_iter: int, tol: float,
 ) -> Result:  # fmt: skip
     name = "fullrank_advi" if full_rank else "advi"
-    require_room_for(max(draws, LEAST_SCORED), model, data)
+    require_room(max(draws, LEAST_SCORED), draw_size(model, data.d))
     if full_rank and (size := free_numbers(model, data.d) - 1) > MAX_FULL_RANK:
         raise ValueError(f"{name} takes at most {MAX_FULL_RANK:,} parameters, got {size:,}; use advi or vb")
     density = Density(model, data.in_memory(name), starts.centre)

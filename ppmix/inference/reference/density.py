@@ -17,7 +17,6 @@ from ppmix.inference.reference.bridge import interpreted
 from ppmix.inference.reference.graph import density_graph, inputs_of
 from ppmix.inference.reference.native import Native
 from ppmix.inference.reference.specs import build
-from ppmix.inference.result import require_room
 from ppmix.spec import Arrays, Mixture, NormalWishart
 
 MAX_CELLS = 20_000_000  # rows x columns x components: a gradient holds several arrays of this size
@@ -101,10 +100,6 @@ def free_numbers(model: Mixture, d: int) -> int:
     k, triangle = model.k, d * (d + 1) // 2
     spread = {"full": k * triangle, "tied": triangle, "diag": k * d, "spherical": k}
     return k * (1 + d) + spread[model.covariance]  # type: ignore[union-attr]
-
-
-def require_room_for(draws: int, model: Mixture, data: Data) -> None:
-    require_room(draws, model.k * (1 + data.d + data.d**2 * (model.family == "gaussian")))
 
 
 def _grouped(data: Data) -> Data:

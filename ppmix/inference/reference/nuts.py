@@ -16,9 +16,9 @@ from ppmix.compiled.chunks import all_cores
 from ppmix.data import Data
 from ppmix.inference.reference.bridge import as_model, interpreted
 from ppmix.inference.reference.coordinates import Coordinates
-from ppmix.inference.reference.density import Density, require_room_for
+from ppmix.inference.reference.density import Density
 from ppmix.inference.reference.native import DRAWS_DONE, STOP
-from ppmix.inference.result import Result, Starts
+from ppmix.inference.result import Result, Starts, draw_size, require_room
 from ppmix.spec import Arrays, Mixture, positive_number, whole_number
 
 MAX_LATENT_ROWS = 2000
@@ -144,7 +144,7 @@ def _total(terms: np.ndarray, labels: np.ndarray) -> float:
 
 def _check(model: Mixture, data: Data, chains: int, draws: int, tune: int, target_accept: float) -> None:
     positive_number("target_accept", target_accept)
-    require_room_for(chains * (draws + whole_number("tune", tune, 1)), model, data)
+    require_room(chains * (draws + whole_number("tune", tune, 1)), draw_size(model, data.d))
 
 
 def _starts(density: Density, starts: Starts, chains: int, rng: np.random.Generator) -> list[np.ndarray]:
