@@ -20,11 +20,13 @@ from timing import Row  # noqa: E402
 JOBS = {
     "passes": "passes",
     "em_fits": "whole_fits",
+    "vb_fits": "whole_fits",
     "kmeans_fits": "whole_fits",
     "predictions": "whole_fits",
     "effective_draws": "samplers",
     "sweeps": "samplers",
     "descriptions": "descriptions",
+    "first_use": "first_use",
     "growth": "scaling",
     "two_cores": "scaling",
 }

@@ -13,7 +13,7 @@ import nutpie
 import pandas as pd
 import pymc as pm
 import pytensor.tensor as pt
-from timing import Row, per_step, timed
+from timing import Row, clusters, per_step, timed
 from whole_fits import DATA
 
 import ppmix
@@ -21,22 +21,44 @@ from ppmix.results import convergence
 
 BAYESM = """
 a <- commandArgs(TRUE); y <- as.matrix(read.csv(a[1])); k <- as.integer(a[2]); set.seed(1)
-v <- as.numeric(a[-(1:2)]); d <- ncol(y)
+v <- as.numeric(a[-(1:2)]); d <- ncol(y); n <- if (nrow(y) < 1000) 40000 else 4000
 prior <- list(ncomp = k, a = rep(1, k), Mubar = matrix(0, 1, d), A = matrix(v[1]), nu = v[2], V = matrix(v[-(1:2)], d))
 run <- function(n) bayesm::rnmixGibbs(list(y = y), prior, list(R = n, keep = 100, nprint = 0))
-invisible(capture.output(run(100), seconds <- system.time(out <- run(40000))[["elapsed"]]))
-cat(seconds / 40000, mean(apply(out$nmix$probdraw[-(1:100), ], 1, max)))
+invisible(capture.output(run(100), seconds <- system.time(out <- run(n))[["elapsed"]]))
+cat(seconds / n, median(apply(out$nmix$probdraw, 1, max)))
 """
 
 
-def _sets() -> Iterator[tuple[str, np.ndarray, int]]:
+def _sets() -> Iterator[tuple[str, np.ndarray, Any]]:
     for case, name, k in (("Old Faithful", "faithful", 2), ("iris", "iris", 3)):
         x = pd.read_csv(DATA / f"{name}.csv").to_numpy()
-        yield case, (x - x.mean(axis=0)) / x.std(axis=0), k
+        yield case, (x - x.mean(axis=0)) / x.std(axis=0), ppmix.GaussianMixture(k)
+    x = clusters(3000, 3, 3)
+    yield "N=3,000, D=3, K=3", (x - x.mean(axis=0)) / x.std(axis=0), ppmix.GaussianMixture(3)
+    yield (
+        "500 counts, rates 110 and 140",
+        np.random.default_rng(0).poisson([110, 140] * 250),
+        ppmix.PoissonMixture(2),
+    )
+
+
+def _idiomatic_counts(x: np.ndarray, fit: ppmix.Fit, latent: bool) -> pm.Model:
+    params = fit.params
+    with pm.Model() as model:
+        weights = pm.Dirichlet("weights", np.ones(fit.model.k), initval=params["weights"])
+        rates = pm.Exponential("rates", 1 / x.mean(), shape=fit.model.k, initval=params["rates"])
+        if latent:
+            labels = pm.Categorical("labels", weights, shape=len(x), initval=fit.predict())
+            pm.Poisson("x", rates[labels], observed=x)
+        else:
+            pm.Mixture("x", weights, pm.Poisson.dist(rates), observed=x)
+    return model
 
 
 def _idiomatic(x: np.ndarray, fit: ppmix.Fit, latent: bool) -> pm.Model:
     """PyMC's usual mixture on standardised data, with an LKJ prior, started at EM's optimum."""
+    if fit.model.family == "poisson":
+        return _idiomatic_counts(x, fit, latent)
     (k, d), params = fit.params["means"].shape, fit.params
     with pm.Model() as model:
         weights = pm.Dirichlet("weights", np.ones(k), initval=params["weights"])
@@ -58,16 +80,14 @@ def _idiomatic(x: np.ndarray, fit: ppmix.Fit, latent: bool) -> pm.Model:
     return model
 
 
+def _locations(draws: Any) -> np.ndarray:
+    return np.asarray(draws["rates" if "rates" in draws else "means"])
+
+
 def _effective(draws: Any) -> float:
-    """The least bulk ESS among the weights and means."""
-    values = np.concatenate(
-        [
-            np.reshape(np.asarray(draws[name]), (4, -1, np.size(draws[name][0][0])))
-            for name in ("weights", "means")
-        ],
-        -1,
-    )
-    return float(convergence.ess_bulk(np.moveaxis(values, -1, 0)).min())
+    """The least bulk ESS among the weights, and the means or rates."""
+    parts = [a.reshape(*a.shape[:2], -1) for a in (np.asarray(draws["weights"]), _locations(draws))]
+    return float(convergence.ess_bulk(np.moveaxis(np.concatenate(parts, -1), -1, 0)).min())
 
 
 def _alike(ours: np.ndarray, theirs: np.ndarray) -> bool:
@@ -85,8 +105,7 @@ def _typical(sample: Any, warm: bool) -> tuple[float, Any]:
 
 def effective_draws() -> Iterator[Row]:
     """Seconds for a thousand effective draws, over the whole warm call with its defaults."""
-    for case, x, k in _sets():
-        model = ppmix.GaussianMixture(k)
+    for case, x, model in _sets():
         idiomatic = _idiomatic(x, ppmix.fit(model, x, "em", seed=0), latent=False)
         compiled = nutpie.compile_pymc_model(
             idiomatic, default_initialization_strategy="support_point", jitter_rvs=set()
@@ -96,57 +115,50 @@ def effective_draws() -> Iterator[Row]:
         for method, target in (("gibbs", 50), ("nuts", 1)):
             fit = partial(ppmix.fit, model, x, method, cores=1)
             ours, draws = _typical(lambda seed, fit=fit: fit(seed=seed).draws, warm=True)
-            same = _alike(draws["means"], trace["means"].values)
+            same = _alike(_locations(draws), _locations(trace))
             yield Row(f"{method}, 1000 effective draws", case, "nutpie", ours, theirs, target, same)
 
 
+def _bayesm(x: np.ndarray, fit: ppmix.Fit) -> tuple[float, bool]:
+    """It starts with rows dealt to the components in turn, so they are put in the order that makes that a good start."""
+    k, prior = fit.model.k, fit.model.prior
+    dealt = x[fit.predict().argsort(kind="stable")].reshape(k, -1, x.shape[1]).swapaxes(0, 1).reshape(x.shape)
+    given = [k, prior.beta, prior.dof, *np.linalg.inv(prior.scale).ravel()]
+    with tempfile.TemporaryDirectory() as folder:
+        pd.DataFrame(dealt).to_csv(path := Path(folder) / "x.csv", index=False)
+        command = ["Rscript", "-e", BAYESM.replace("\n", ";").strip(";"), path, *map(str, given)]
+        seconds, largest = map(float, subprocess.check_output(command, stderr=subprocess.DEVNULL).split())
+    return seconds, abs(largest - np.median(fit.draws["weights"].max(axis=-1))) < 0.05
+
+
+def _latent_labels(x: np.ndarray, fit: ppmix.Fit) -> tuple[float, bool]:
+    stamps: list[float] = []
+    quiet = {"progressbar": False, "compute_convergence_checks": False}
+    with _idiomatic(x, ppmix.fit(fit.model, x, "em", seed=0), latent=True):
+        trace = pm.sample(
+            200,
+            tune=200,
+            chains=1,
+            random_seed=0,
+            callback=lambda **_: stamps.append(time.perf_counter()),
+            **quiet,
+        )
+    gap = trace.posterior["weights"].values.mean(axis=(0, 1)) - fit.params["weights"]
+    return float(np.diff(stamps[200:]).mean()), abs(gap).max() < 0.05
+
+
 def sweeps() -> Iterator[Row]:
-    for case, x, k in _sets():
-        model = ppmix.GaussianMixture(k)
+    for case, x, model in _sets():
 
         def run(method: str, tune: int, model: Any = model, x: np.ndarray = x) -> ppmix.Fit:
             return ppmix.fit(model, x, method, chains=1, tune=tune, draws=200, seed=0)
 
         fit = run("gibbs", 100)
-        weights, prior = fit.draws["weights"], fit.model.prior
-        given = [prior.beta, prior.dof, *np.linalg.inv(prior.scale).ravel()]
-        with tempfile.TemporaryDirectory() as folder:
-            pd.DataFrame(x).to_csv(path := Path(folder) / "x.csv", index=False)
-            printed = subprocess.run(
-                ["Rscript", "-e", BAYESM.replace("\n", ";").strip(";"), path, str(k), *map(str, given)],
-                capture_output=True,
-                check=True,
+        if model.family == "gaussian":
+            theirs, same = _bayesm(x, fit)
+            yield Row(
+                "Gibbs sweep", case, "bayesm", per_step(partial(run, "gibbs"), 100, 10_100), theirs, 8, same
             )
-        theirs, largest = map(float, printed.stdout.split())
-        same = abs(largest - weights.max(axis=-1).mean()) < 0.05
-        yield Row(
-            "Gibbs sweep", case, "bayesm", per_step(partial(run, "gibbs"), 100, 20_100), theirs, 8, same
-        )
-
-        stamps: list[float] = []
-        with _idiomatic(x, ppmix.fit(model, x, "em", seed=0), latent=True):
-            options = {
-                "chains": 1,
-                "random_seed": 0,
-                "progressbar": False,
-                "compute_convergence_checks": False,
-            }
-            trace = pm.sample(
-                200,
-                tune=200,
-                callback=lambda stamps=stamps, **_: stamps.append(time.perf_counter()),
-                **options,
-            )
-        same = (
-            abs(trace.posterior["weights"].values.mean(axis=(0, 1)) - weights.mean(axis=(0, 1))).max() < 0.05
-        )
-        ours = per_step(partial(run, "collapsed"), 100, 2100)
-        yield Row(
-            "Collapsed sweep",
-            case,
-            "PyMC, latent labels",
-            ours,
-            float(np.diff(stamps[200:]).mean()),
-            500,
-            same,
-        )
+        if len(x) <= 500:  # PyMC's sweep grows with the square of the rows
+            (theirs, same), ours = _latent_labels(x, fit), per_step(partial(run, "collapsed"), 100, 2100)
+            yield Row("Collapsed sweep", case, "PyMC, latent labels", ours, theirs, 500, same)
