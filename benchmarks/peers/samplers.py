@@ -120,7 +120,7 @@ def effective_draws() -> Iterator[Row]:
 
 
 def _bayesm(x: np.ndarray, fit: ppmix.Fit) -> tuple[float, bool]:
-    """It starts with rows dealt to the components in turn, so they are put in the order that makes that a good start."""
+    """It starts by dealing rows to the components in turn, so they come in an order that starts it well."""
     k, prior = fit.model.k, fit.model.prior
     dealt = x[fit.predict().argsort(kind="stable")].reshape(k, -1, x.shape[1]).swapaxes(0, 1).reshape(x.shape)
     given = [k, prior.beta, prior.dof, *np.linalg.inv(prior.scale).ravel()]
