@@ -62,7 +62,7 @@ class _Prior:
     @property
     def columns(self) -> int | None:
         """The number of columns that the prior is written for; None if it is all scalars."""
-        lengths = {n for value in vars(self).values() for n in np.shape(value)}
+        lengths = {n for value in vars(self).values() for n in getattr(value, "shape", ())}
         if len(lengths) > 1:
             shapes = ", ".join(f"{name} {np.shape(v)}" for name, v in vars(self).items() if np.ndim(v))
             raise ValueError(f"the prior's arrays disagree on the number of columns: {shapes}")
@@ -109,11 +109,11 @@ class NormalWishart(_Prior):
             scale=_numbers("scale", self.scale, 2),
         )
         scale = self.expanded(self.columns or 1)[1]
-        if not (np.diag(scale) > 0).all():
-            raise ValueError(f"scale must be positive definite, but its diagonal is {np.diag(scale)}")
-        unit = np.sqrt(np.diag(scale))
-        correlation = scale / np.outer(unit, unit)
-        if not np.allclose(correlation, correlation.T, rtol=0, atol=1e-8):
+        if scale.diagonal().min() <= 0:
+            raise ValueError(f"scale must be positive definite, but its diagonal is {scale.diagonal()}")
+        unit = np.sqrt(scale.diagonal())
+        correlation = scale / unit / unit[:, None]
+        if abs(correlation - correlation.T).max() > 1e-8:
             raise ValueError("scale must be a symmetric matrix")
         if np.linalg.eigvalsh(correlation)[0] <= 1e-14:
             raise ValueError("scale must be positive definite, but it has an eigenvalue that is not positive")

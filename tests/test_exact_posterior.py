@@ -167,12 +167,13 @@ def test_when_one_labelling_holds_all_the_mass_the_elbo_is_its_joint_density(cas
     assert fit.objective == pytest.approx(exact.labellings(model, x, exposure)[1].max(), abs=1e-6)
 
 
-def test_a_row_of_huge_weight_is_shared_by_a_binomial():
+@pytest.mark.parametrize("weight", [3, 60, 5000, 10**9])
+def test_a_row_s_weight_is_shared_by_a_binomial(weight):
     components = family_of(poisson(), 1).parameters({"rates": np.ones((3, 1))})
-    rows, shares, rng = as_rows([[1.0]], [5000.0]), np.array([0.2, 0.7, 0.1]), np.random.default_rng(0)
+    rows, shares, rng = as_rows([[1.0]], [weight]), np.array([0.2, 0.7, 0.1]), np.random.default_rng(0)
     counts = np.array([rows.gather(components, np.log(shares), rng)[0].n for _ in range(5000)])
-    assert (counts.sum(axis=1) == 5000).all()
+    assert (counts.sum(axis=1) == weight).all()
     for drawn, share in zip(counts.T, shares, strict=True):
-        law = stats.binom(5000, share)
+        law = stats.binom(weight, share)
         uniform = law.cdf(drawn) - rng.random(len(drawn)) * law.pmf(drawn)
         assert stats.kstest(uniform, "uniform").pvalue > 1e-3

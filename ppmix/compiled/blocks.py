@@ -11,6 +11,7 @@ import numpy as np
 from ppmix.compiled import elementary, lanes
 from ppmix.compiled.jit import compiled, inlined, loop
 from ppmix.compiled.lanes import NARROW, WIDTH, Lanes, load, load_like, splat, store, total, where_less
+from ppmix.compiled.scalars import draw_binomial
 
 BLOCK = 19 * WIDTH  # an odd multiple, so that a block's columns do not compete for the same cache sets
 
@@ -215,7 +216,7 @@ def assign_repeats(block: Block, count: int, rng: np.random.Generator) -> None:
         for k in range(last - 1, -1, -1):
             scores[k, r] += scores[k + 1, r]
         for k in range(last):
-            passed = rng.binomial(left, scores[k + 1, r] / scores[k, r]) if left else 0
+            passed = draw_binomial(left, scores[k + 1, r] / scores[k, r], rng) if left else 0
             scores[k, r], left = left - passed, passed
         scores[last, r] = left
 

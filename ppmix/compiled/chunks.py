@@ -4,6 +4,7 @@ The chunks depend on the problem's shape alone, each has its own random stream, 
 So threads, a memory map and a Dask cluster all give the same result, to the last bit.
 """
 
+import threading
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from functools import cached_property
@@ -23,6 +24,8 @@ from ppmix.data import Data
 LEAST_WORK, MOST_WORK = 8e6, 1e9
 MOST_VALUES = 2**21  # of x in one chunk
 
+_thread = threading.local()
+
 
 def row_work(k: int, d: int, cross: int) -> float:
     """Roughly the multiply-adds that one pass spends on one row."""
@@ -35,17 +38,18 @@ def all_cores() -> int:
 
 
 class Threads:
-    """An ordered map over a few threads, which start only when there is work for two."""
+    """An ordered map over a few threads, which start only when there is work for two. A map within one is serial."""
 
     def __init__(self, cores: int | None) -> None:
         self.cores = cores or all_cores()
 
     @cached_property
     def _pool(self) -> ThreadPoolExecutor:
-        return ThreadPoolExecutor(self.cores)
+        return ThreadPoolExecutor(self.cores, initializer=setattr, initargs=(_thread, "is_worker", True))
 
     def map(self, task: Callable[[Any], Any], items: Any) -> Iterator[Any]:
-        return self._pool.map(task, items) if self.cores > 1 and len(items) > 1 else map(task, items)
+        parallel = self.cores > 1 and len(items) > 1 and not hasattr(_thread, "is_worker")
+        return self._pool.map(task, items) if parallel else map(task, items)
 
 
 def _run(task: Callable[..., Any], parts: Iterable[Any], start: int, args: tuple[Any, ...]) -> Any:

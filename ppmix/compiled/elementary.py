@@ -5,7 +5,7 @@ import math
 import numpy as np
 
 from ppmix.compiled.jit import inlined
-from ppmix.compiled.lanes import Lanes, floor_log2, maximum, times_two_to, where_less
+from ppmix.compiled.lanes import Lanes, floor_log2, maximum, times_two_to, total, where_less
 
 _SHIFT = 1.5 * 2.0**52  # adding it rounds a float to a whole number, and leaves that in the lowest bits
 _LOG2, _HALF_LOG_2PI = math.log(2.0), 0.5 * math.log(2 * math.pi)
@@ -63,9 +63,11 @@ def log(x: Lanes) -> Lanes:
 @inlined
 def lgamma(x: Lanes) -> Lanes:
     """For positive x, by Stirling's series. Below 8, Gamma(x) = Gamma(x + 8) / (x (x + 1) ... (x + 7))."""
-    ends = x * (x + 7.0)
-    product = where_less(x, 8.0, ends * (ends + 6.0) * ((ends + 10.0) * (ends + 12.0)), 1.0)
-    x = where_less(x, 8.0, x + 8.0, x)
+    shift = 0.0 * x
+    if total(where_less(x, 8.0, 1.0, 0.0)):
+        ends = x * (x + 7.0)
+        shift = log(where_less(x, 8.0, ends * (ends + 6.0) * ((ends + 10.0) * (ends + 12.0)), 1.0))
+        x = where_less(x, 8.0, x + 8.0, x)
     inverse = 1.0 / x
     series = inverse * _polynomial(_STIRLING, inverse * inverse)
-    return (x - 0.5) * log(x) - x + (_HALF_LOG_2PI + series - log(product))
+    return (x - 0.5) * log(x) - x + (_HALF_LOG_2PI + series - shift)

@@ -28,11 +28,11 @@ def accumulate(block: Block, rows: np.ndarray, anchors: np.ndarray, sums: Stats)
     # Measured cycles for each row of the block, and for each row that a component has a share in.
     by_columns, by_rows = 0.4 * d + 0.11 * c * c, 6.0 + 1.1 * d + 0.075 * c * (c + NARROW)
     for k in range(len(anchors)):
-        n = exposure = splat_narrow(0.0)
-        for r in range(0, size, NARROW):
-            share = load_narrow(block.scores, (k, r))
+        n = exposure = lanes.splat(0.0)
+        for r in range(0, size, WIDTH):
+            share = load(block.scores, (k, r))
             n += share
-            exposure += share * load_narrow(block.exposure, r)
+            exposure += share * load(block.exposure, r)
         sums.n[k] += total(n)
         sums.exposure[k] += total(exposure)
         if by_columns > 3.0 and _sharing(block, size, k) * by_rows < size * (by_columns - 3.0):

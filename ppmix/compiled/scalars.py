@@ -40,6 +40,36 @@ def draw_chi(dof: float, rng: np.random.Generator) -> float:
 
 
 @loop
+def draw_binomial(n: int, p: float, rng: np.random.Generator) -> int:
+    """Where few successes or few failures are likely, by walking up the distribution function.
+
+    Otherwise the rank-th smallest of the n uniform numbers is drawn first, from its Beta distribution, and leaves a
+    binomial on one side of it. With the rank at the mean, a mean of m becomes one of about sqrt(m).
+    """
+    count, sign = 0, 1
+    while True:
+        if p > 0.5:
+            count, sign, p = count + sign * n, -sign, 1.0 - p
+        if not n * p > 20.0:
+            break
+        rank = int(n * p)
+        below = rng.standard_gamma(1.0 * rank)
+        point = below / (below + rng.standard_gamma(n + 1.0 - rank))
+        if point <= p:
+            count, n, p = count + sign * rank, n - rank, (p - point) / (1.0 - point)
+        else:
+            n, p = rank - 1, p / point
+    uniform, found = rng.random(), 0
+    if uniform < 1.0 - n * p:  # which is below the chance of none
+        return count
+    chance, odds = exp(n * log1p(-p)), p / (1.0 - p)
+    while uniform > chance > 0.0 and found < n:
+        uniform, found = uniform - chance, found + 1
+        chance *= odds * (n - found + 1) / found
+    return count + sign * found
+
+
+@loop
 def pick(weights: np.ndarray, uniform: float) -> int:
     """An index with probability proportional to its weight, given a uniform number in [0, 1)."""
     total = 0.0

@@ -348,9 +348,9 @@ class CorrelatedFamily(GaussianFamily):
         mean, scale = self.spec.expanded(self.d)
         groups = self._groups(k)
         # Reversed, a Cholesky factor gives the lower-triangular R with R' R = W.
-        root = np.repeat([np.linalg.cholesky(scale[::-1, ::-1])[::-1, ::-1].T], groups, axis=0)
+        root = np.linalg.cholesky(scale[::-1, ::-1])[::-1, ::-1].T[None].repeat(groups, axis=0)
         beta, dof = np.full(k, self.spec.beta), np.full(groups, self.spec.dof)
-        return NormalWisharts(np.repeat([mean], k, axis=0), beta, dof, triangular.covariances(root), root)
+        return NormalWisharts(mean[None].repeat(k, axis=0), beta, dof, triangular.covariances(root), root)
 
     def flat(self, k: int) -> NormalWisharts:
         matrices = np.zeros(self.second_shape(k))

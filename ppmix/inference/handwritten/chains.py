@@ -90,8 +90,11 @@ class Chains:
             chain.kept.append(trace.thinned(thin))
 
     def _advance(self, draws: int, thin: int, keep: bool) -> None:
-        # Rows in several chunks have the threads already.
-        threads = self.problem.threads if isinstance(self.chains[0].rows, Rows) else Threads(1)
+        # Chains never wait for each other, as chunks do. Chunks get the threads if there are more than chains, or if
+        # one sweep is so long that Ctrl-C must get in between them.
+        threads, whole = self.problem.threads, isinstance(self.chains[0].rows, Rows)
+        if not whole and (threads.cores > len(self.chains) or self.batch == 1 or self.problem.data.lazy):
+            threads = Threads(1)
         label, step = self.name + " (tuning)" * (not keep), max(self.batch // thin, 1)
         with progress.bar(label, len(self.chains) * draws, "draw") as tick:
             for done in range(0, draws, step):

@@ -3,16 +3,13 @@
 Up to ALL_VALUES values it is also the same for any order of rows. Past that it is read from the search's sample.
 """
 
-from math import log
-from typing import Any
-
 import numpy as np
 
-from ppmix.compiled.jit import compiled, inlined
 from ppmix.compiled.rows import Rows, as_rows
 from ppmix.compiled.stats import Stats
 from ppmix.data import Data
 from ppmix.inference.handwritten.degeneracy import require_independent_columns
+from ppmix.inference.handwritten.groups import separate_groups
 from ppmix.inference.handwritten.problem import Problem, weights_of
 from ppmix.spec import Gamma, GaussianMixture, Mixture, NormalWishart
 
@@ -76,7 +73,7 @@ def _normal_wishart(problem: Problem, model: GaussianMixture) -> NormalWishart:
             problem, "the default prior has no scale for it; drop it, or give a prior"
         )
         splits = max(16, 2 * model.k)
-        labels = _split_greedily(rows, splits)
+        labels = separate_groups(rows, splits)
         groups = problem.tally(rows, labels, int(labels.max()) + 1)
         variance = _typical_variance(groups, total)
     sd = np.sqrt(np.full(d, variance.mean()) if model.covariance == "spherical" else variance)
@@ -107,67 +104,3 @@ def _typical_variance(groups: Stats, total: np.ndarray) -> np.ndarray:
     pooled = groups.squares.sum(axis=0) / n.sum()
     fallback = np.where(pooled > 0, pooled, total)
     return np.divide(trusted.sum(axis=0), precision, out=fallback, where=precision > 0)
-
-
-@compiled
-def _split_greedily(rows: Rows, splits: int) -> np.ndarray:
-    """Labels of clearly separate groups, found with no randomness and no distance between unlike columns.
-
-    Cut one group at its mean in one column, wherever that gains most, `splits` times; a poor cut may open the way
-    to good ones. Then undo the cuts made after the total gain was highest.
-    """
-    labels, parent = np.zeros(len(rows.x), np.int64), np.zeros(splits + 1, np.int64)
-    gained, most, kept = 0.0, 0.0, 0
-    for new in range(1, splits + 1):
-        groups = rows.tally(labels, new, 0)
-        gain, group, column = _best_cut(rows, labels, groups)
-        if group < 0:
-            break
-        parent[new], gained = group, gained + gain
-        if gained > most:
-            most, kept = gained, new
-        for row in range(len(labels)):
-            if labels[row] == group and _side(rows.x[row, column], groups, group, column) > 0:
-                labels[row] = new
-    for row in range(len(labels)):
-        while labels[row] > kept:
-            labels[row] = parent[labels[row]]
-    return labels
-
-
-@inlined
-def _side(value: float, groups: Stats, group: int, column: int) -> float:
-    """The distance above the group's mean. A value at the mean stays below the cut, however it was rounded."""
-    deviation = value - groups.mean[group, column]
-    above = deviation > 0 and deviation * deviation * groups.n[group] > 1e-10 * groups.squares[group, column]
-    return deviation if above else 0.0
-
-
-@compiled
-def _best_cut(rows: Rows, labels: np.ndarray, groups: Stats) -> tuple[float, int, int]:
-    """The cut that most raises the BIC of the labelled rows, as (gain, group, column)."""
-    k, d = groups.mean.shape
-    n_above, sum_above = np.zeros((k, d)), np.zeros((k, d))
-    # One value from each side; whether there are others.
-    seen, varied = np.full((k, d, 2), np.inf), np.zeros((k, d))
-    for row in range(len(labels)):
-        g, weight = labels[row], rows.weight[row] if len(rows.weight) else 1.0
-        for i in range(d):
-            value = rows.x[row, i]
-            deviation = _side(value, groups, g, i)
-            side = int(deviation > 0)
-            n_above[g, i] += weight * side
-            sum_above[g, i] += weight * deviation
-            varied[g, i] += seen[g, i, side] != np.inf and seen[g, i, side] != value
-            seen[g, i, side] = value
-    best: Any = (-np.inf, -1, -1)
-    for g in range(k):
-        for i in range(d):
-            n, p = groups.n[g], n_above[g, i] / groups.n[g]
-            if varied[g, i] and 0 < p < 1:  # a cut between just two values would leave no spread at all
-                between = sum_above[g, i] ** 2 / (n * p * (1 - p) * groups.squares[g, i])
-                gain = n * (p * log(p) + (1 - p) * log(1 - p) - 0.5 * log(max(1 - between, 1e-10)))
-                gain -= 1.5 * log(1 + n)
-                if gain > best[0] + 1e-6:
-                    best = (gain, g, i)
-    return best

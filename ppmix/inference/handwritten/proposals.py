@@ -109,7 +109,8 @@ def without(stats: Stats, gone: int, into: int = -1) -> Stats:
 
 def cheapest_merges(stats: Stats) -> list[tuple[int, int]]:
     """Pairs of components, in order of the log-likelihood that axis-aligned Gaussians would lose by merging."""
-    a, b = np.triu_indices(len(stats.n), 1)
+    numbers = np.arange(len(stats.n))
+    a, b = (numbers[:, None] < numbers).nonzero()
     n, na, nb = stats.n[:, None], stats.n[a, None], stats.n[b, None]
     squares = stats.squares + stats.squares.sum(axis=0) / n.sum() + 1e-300
     own = (n * np.log(squares / (n + 1))).sum(axis=1) / 2 - stats.n * np.log(stats.n)

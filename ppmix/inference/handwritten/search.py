@@ -16,7 +16,7 @@ from typing import Any
 import numpy as np
 
 from ppmix.compiled.rows import as_rows
-from ppmix.compiled.stats import Stats, regroup
+from ppmix.compiled.stats import Stats
 from ppmix.inference.handwritten.ascent import CONVERGED, UNFINISHED, Run, climb
 from ppmix.inference.handwritten.clarity import LIKELY, PLAIN, UNCLEAR
 from ppmix.inference.handwritten.problem import BATCH_WORK, Problem
@@ -160,7 +160,7 @@ class Search(ABC):
     def _occupied(self, run: Run) -> Stats:
         n = run.gathered.n
         kept = n > min(0.1, 1e-3 * n.max()) if self.shrinks else n > 0
-        return regroup(run.gathered, np.where(kept, kept.cumsum() - 1, -1), int(kept.sum()))
+        return run.gathered if kept.all() else Stats(*(part[kept] for part in run.gathered))
 
     def _improves(self, stats: Stats | None, best: Run, passes: int = GLANCE) -> Run | None:
         """The run from this proposal, if it overtakes `best`. One that is closing in is given longer."""
@@ -174,7 +174,7 @@ class Search(ABC):
     def _reductions(self, stats: Stats, count: int) -> Iterator[Stats]:
         for rank, (a, b) in enumerate(cheapest_merges(stats)[:count] if len(stats.n) > 1 else []):
             yield without(stats, b, a)
-            if rank == 0:
+            if rank == 0 and len(stats.n) > 2:  # of two, deleting one ends where merging them does
                 yield without(stats, int(stats.n.argmin()))
 
     def _shrink(self, best: Run) -> Run:
@@ -205,7 +205,8 @@ class Search(ABC):
 
     def _enlarge(self, best: Run) -> Run:
         """While there is room, split whichever component that helps."""
-        while best.outcome < 0 and len((stats := by_size(self._occupied(best))).n) < self.k:
+        while best.outcome < 0 and len(self._occupied(best).n) < self.k:
+            stats = by_size(self._occupied(best))
             labels = self._members(stats)
             splits = (
                 self.propose.split(stats, k, np.flatnonzero(labels == k), True) for k in range(len(stats.n))
@@ -277,7 +278,8 @@ def _may_reach(run: Run, height: float) -> bool:
 
 
 def by_size(stats: Stats) -> Stats:
-    return regroup(stats, np.argsort(np.argsort(-stats.n, kind="stable")), len(stats.n))
+    order = np.argsort(-stats.n, kind="stable")
+    return Stats(*(part[order] for part in stats))
 
 
 def _ranked(runs: list[Run]) -> list[Run]:
