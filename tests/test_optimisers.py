@@ -17,7 +17,7 @@ from ppmix import GaussianMixture, PoissonMixture
 from ppmix.compiled.rows import as_rows
 from ppmix.data import as_data
 from ppmix.families import family_of
-from ppmix.inference.handwritten.clarity import PLAIN, UNCLEAR
+from ppmix.inference.handwritten.clarity import PLAIN, SUSPECT
 from ppmix.inference.handwritten.problem import Problem
 from ppmix.inference.handwritten.proposals import Proposals
 
@@ -86,8 +86,8 @@ def test_only_the_true_partition_of_separate_clusters_is_plain(family):
     x = rng.poisson(centres) if family == "poisson" else centres + 6 * noise
     assert verdict(model, x, labels) == PLAIN
     one_halved = np.where(labels == 0, x[:, 0] > 30, 2)
-    assert verdict(model, x, one_halved) == UNCLEAR
-    assert verdict(replace(model, k=2), x, one_halved // 2) == UNCLEAR
+    assert verdict(model, x, one_halved) == SUSPECT
+    assert verdict(replace(model, k=2), x, one_halved // 2) == SUSPECT
 
 
 def test_a_cluster_with_a_core_is_not_plain():
@@ -95,7 +95,7 @@ def test_a_cluster_with_a_core_is_not_plain():
     assert verdict(GaussianMixture(2), x, labels) == PLAIN
     core = (labels == 0) & (np.arange(900) % 2 == 0)
     x[core] = x[core].mean(axis=0) + 0.05 * (x[core] - x[core].mean(axis=0))
-    assert verdict(GaussianMixture(2), x, labels) == UNCLEAR
+    assert verdict(GaussianMixture(2), x, labels) == SUSPECT
 
 
 def test_em_does_not_stop_on_a_slow_stretch():

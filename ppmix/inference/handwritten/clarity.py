@@ -1,7 +1,10 @@
-"""Whether a partition is so plainly right that no other start need be tried.
+"""How plainly right a partition of the rows is, which decides how long the search goes on.
 
-It is, if each part looks like one group and each pair of parts like two: merging any pair would lose far more
-log-likelihood than splitting any part would gain, and no part has the heavy tails that hide a core or outliers.
+PLAIN     Each part looks like one group and each pair of parts like two: merging any pair would lose far more
+          log-likelihood than splitting any part would gain.
+LIKELY    The same, by a smaller margin.
+UNCLEAR   Parts overlap, or are too small or too thin to judge.
+SUSPECT   A part looks like two groups, or has the heavy tails that hide a core or outliers.
 """
 
 from math import log, sqrt
@@ -17,7 +20,7 @@ from ppmix.compiled.triangular import cholesky
 
 # Labels cost their entropy, but cutting even a single Gaussian in two wins back this share of it.
 FREE_SHARE = 0.7
-UNCLEAR, LIKELY, PLAIN = 0, 1, 2
+SUSPECT, UNCLEAR, LIKELY, PLAIN = range(4)
 LEAST_UNEXPLAINED = 0.15
 
 
@@ -90,9 +93,9 @@ def clarity(flat: Any, rows: Rows, space: Rows, labels: np.ndarray, k: int, c: i
         if halves.n[half] == 0.0:
             return UNCLEAR
         absorb(parts, half // 2, halves, half)
-    if _thin(parts) or _heavy_tailed(rows, labels, parts):
-        return UNCLEAR
-    whole, loss, gain, largest = _fit(flat, halves, none, none, none), np.inf, 0.0, 0.0
+    if _heavy_tailed(rows, labels, parts):
+        return SUSPECT
+    whole, loss, gain, largest, divisible = _fit(flat, halves, none, none, none), np.inf, 0.0, 0.0, False
     for a in range(k):
         split = _fit(flat, halves, a, none, none) - whole - _label_cost(halves.n[2 * a], halves.n[2 * a + 1])
         if not split < np.inf:
@@ -102,7 +105,10 @@ def clarity(flat: Any, rows: Rows, space: Rows, labels: np.ndarray, k: int, c: i
             nearest = b if b != a and _apart(parts, a, b) < _apart(parts, a, nearest) else nearest
         merge = whole - _fit(flat, halves, none, a, nearest) - _label_cost(parts.n[a], parts.n[nearest])
         loss, gain, largest = min(loss, merge), max(gain, split), max(largest, parts.n[a])
+        divisible |= split > 0.2 * parts.n[a] + 10.0
+    if divisible and gain > 0.5 * loss:
+        return SUSPECT
     # A merge must pay for the split that was found, for one that was missed, and for chance.
-    if loss > 5.0 * gain + 0.3 * largest + 30.0:
-        return PLAIN
-    return LIKELY if loss > 3.0 * gain + 0.25 * largest + 10.0 else UNCLEAR
+    if _thin(parts) or not loss > 3.0 * gain + 0.25 * largest + 10.0:
+        return UNCLEAR
+    return PLAIN if loss > 5.0 * gain + 0.3 * largest + 30.0 else LIKELY

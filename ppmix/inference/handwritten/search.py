@@ -3,7 +3,8 @@
 1. Climb from one good start. If it ends plainly right, stop.
 2. Climb from a few more, of different kinds. If enough of them end at the best height, stop.
 3. Otherwise give many more starts a few passes each, and finish the most promising.
-4. Then move one component at a time (merge or delete one, split another) while that helps.
+4. Then move one component at a time (merge or delete one, split another) while that helps. That is also tried,
+   briefly, if the starts agreed on components that do not look like single groups.
 
 A large data set is searched on a sample, and the winner is finished on all the rows.
 """
@@ -18,7 +19,7 @@ import numpy as np
 from ppmix.compiled.rows import as_rows
 from ppmix.compiled.stats import Stats
 from ppmix.inference.handwritten.ascent import CONVERGED, UNFINISHED, Run, climb
-from ppmix.inference.handwritten.clarity import LIKELY, PLAIN, UNCLEAR
+from ppmix.inference.handwritten.clarity import LIKELY, PLAIN, SUSPECT, UNCLEAR
 from ppmix.inference.handwritten.problem import BATCH_WORK, Problem
 from ppmix.inference.handwritten.proposals import Proposals, cheapest_merges, without
 from ppmix.spec import Arrays
@@ -116,28 +117,37 @@ class Search(ABC):
     def _explore(self, n_init: int | None) -> list[Run]:
         if n_init or self.k == 1:
             return _ranked([self._settle(run) for run in self._starts(range(8), n_init or 1)])
-        # A few rows have many chance optima and cost little, so more starts must agree.
-        few = len(self.problem.sample.x) < FEW_ROWS
-        margin = 10 * SAME_HEIGHT if self.problem.is_sampled else SAME_HEIGHT
+        runs, clarity, votes, agreed = self._poll()
+        if agreed:
+            return _ranked([self._relocate(runs[0], patience=1), *runs]) if clarity == SUSPECT else runs
+        few = self._few_rows
+        if (few or votes <= 1) and (len(self._occupied(runs[0]).n) == self.k or not self.shrinks):
+            starts = self._starts(range(2, 8), MORE_STARTS if few else MORE_STARTS // 3)
+            finalists = _ranked([self._climb(run, GLANCE) for run in starts])[:FINALISTS]
+            runs = _ranked(runs + [self._settle(run, None if few else runs[0]) for run in finalists])
+        return _ranked([self._relocate(runs[0], patience=2), *runs])
+
+    @property
+    def _few_rows(self) -> bool:
+        """A few rows have many chance optima and cost little, so they get more starts."""
+        return len(self.problem.sample.x) < FEW_ROWS
+
+    def _poll(self) -> tuple[list[Run], int, int, bool]:
+        """The first starts, best first; the best's clarity; how many reached it; and whether that is enough."""
+        few, margin = self._few_rows, 10 * SAME_HEIGHT if self.problem.is_sampled else SAME_HEIGHT
         # The first start has no vote: its swaps lead to the same place from anywhere, right or wrong.
         first = self._settle(self._begin(self.propose.first()))
         runs, clarity, votes, starts = [first], self._clarity(first), 0, self._starts(range(2), 8)
-        while clarity != PLAIN and (run := next(starts, None)):
+        while clarity != PLAIN:
+            if votes >= (1 if clarity == LIKELY else 3 + few) and len(runs) > self.least_starts:
+                break
+            if (run := next(starts, None)) is None:
+                return runs, clarity, votes, False
             best, runs = runs[0], _ranked([*runs, self._settle(run, None if few else runs[0])])
             if runs[0].value > best.value + margin:
                 clarity = self._clarity(runs[0])
             votes = sum(each is not first and each.value > runs[0].value - margin for each in runs)
-            if votes >= (1 if clarity == LIKELY else 3 + few) and len(runs) > self.least_starts:
-                return runs
-        if clarity == PLAIN:
-            return runs
-        if (few or votes <= 1) and (len(self._occupied(runs[0]).n) == self.k or not self.shrinks):
-            starts = self._starts(range(2, 8), MORE_STARTS if few else MORE_STARTS // 3)
-            glanced = _ranked([self._climb(run, GLANCE) for run in starts])
-            runs = _ranked(
-                runs + [self._settle(run, None if few else runs[0]) for run in glanced[:FINALISTS]]
-            )
-        return _ranked([self._relocate(runs[0]), *runs])
+        return runs, clarity, votes, True
 
     def _clarity(self, run: Run) -> int:
         whole = run.outcome == CONVERGED and len(run.gathered.n) == self.k
@@ -218,10 +228,10 @@ class Search(ABC):
             best = self._climb(better, LOOK)
         return best
 
-    def _relocate(self, best: Run) -> Run:
+    def _relocate(self, best: Run, patience: int) -> Run:
         """Take a component from where it does least and split another, until that has failed often enough."""
         failures = 0
-        while failures < min(6 + 2 * len(best.gathered.n), 30):
+        while failures < min(patience * (3 + len(best.gathered.n)), 30):
             stats = by_size(self._occupied(best))
             k, failures = len(stats.n), failures + 1
             if best.outcome >= 0:
