@@ -12,7 +12,6 @@ from typing import Any
 
 import numpy as np
 
-from ppmix.compiled.halving import halve
 from ppmix.compiled.jit import compiled, inlined
 from ppmix.compiled.rows import Rows
 from ppmix.compiled.stats import Stats, absorb, no_stats
@@ -85,9 +84,9 @@ def _thin(parts: Stats) -> bool:
 
 
 @compiled
-def clarity(flat: Any, rows: Rows, space: Rows, labels: np.ndarray, k: int, c: int) -> int:
-    """`flat` is a belief over K + 1 components. Parts are halved in `space`, and each is merged with its nearest."""
-    halves = rows.tally(halve(space, labels, k)[2], 2 * k, c)
+def clarity(flat: Any, rows: Rows, labels: np.ndarray, halves: Stats) -> int:
+    """Part k has the halves 2 k and 2 k + 1, and is merged with its nearest. `flat` is a belief over K + 1."""
+    k, c = len(halves.n) // 2, halves.cross.shape[1]
     parts, none = no_stats(k, halves.mean.shape[1], c), -2 * k
     for half in range(2 * k):
         if halves.n[half] == 0.0:

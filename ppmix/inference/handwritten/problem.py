@@ -9,7 +9,7 @@ import numpy as np
 from ppmix.compiled.chunks import Chunks, Threads, row_work
 from ppmix.compiled.rows import NO_ROWS, NOTHING, Rows, as_rows
 from ppmix.compiled.seeding import draw_uniforms
-from ppmix.compiled.stats import Stats, add
+from ppmix.compiled.stats import Stats
 from ppmix.data import Data
 from ppmix.families import Family, family_of
 from ppmix.families.correlated import LEAST_POOLED
@@ -20,6 +20,7 @@ MAX_STATISTICS = 2**25  # K D^2 for full or tied covariance
 # Simulated data often come from a small seed. Thinning them with that same stream would drop whole clusters.
 SALT = 0x5EED_7A11_9C3B_41D7
 MOST_SAMPLED_VALUES = 6_000_000  # some kernels read the whole sample in one go, which Ctrl-C must wait for
+BLAS_COLUMNS = 32
 BATCH_WORK = 1e9  # between returns to Python, for progress and Ctrl-C
 
 
@@ -116,13 +117,18 @@ class Problem:
         return self.tally(self.sample, np.zeros(len(self.sample.x), np.int64), 1)
 
     def tally(self, rows: Rows, labels: np.ndarray, k: int) -> Stats:
-        """`rows.tally`, a batch at a time."""
-        cross, step = self.family.cross, 1 + int(BATCH_WORK / (1 + self.family.cross**2))
-        first, *others = rows.pieces(step)
-        sums = first.tally(labels[:step], k, cross)
-        for number, piece in enumerate(others, 1):
-            add(sums, piece.tally(labels[number * step :][:step], k, cross))
-        return sums
+        """`rows.tally`. The cross products of many columns are left to BLAS."""
+        if self.family.cross < BLAS_COLUMNS:
+            return rows.tally(labels, k, self.family.cross)
+        sums, cross = rows.tally(labels, k, 0), np.zeros((k, self.data.d, self.data.d))
+        for label in np.flatnonzero(sums.n):
+            members = np.flatnonzero(labels == label)
+            deviations = rows.x[members]
+            deviations -= sums.mean[label]
+            if len(rows.weight):
+                deviations *= np.sqrt(rows.weight[members, None])
+            cross[label] = np.tril(deviations.T @ deviations, -1)
+        return sums._replace(cross=cross)
 
 
 def weights_of(rows: Rows) -> np.ndarray:

@@ -5,6 +5,7 @@ from functools import cached_property
 import numpy as np
 
 from ppmix.compiled import triangular
+from ppmix.compiled.halving import halve
 from ppmix.compiled.jit import compiled
 from ppmix.compiled.rows import NOTHING, Rows, as_rows
 from ppmix.compiled.seeding import draw_uniforms
@@ -42,7 +43,8 @@ class Proposals:
         x = self.family.euclidean(self.rows)
         if self.problem.model.family == "gaussian":
             overall = self.problem.overall
-            x = (x - overall.mean) / np.sqrt(overall.squares + 1e-300)
+            x = x - overall.mean
+            x *= (overall.squares + 1e-300) ** -0.5
         return as_rows(x, self.rows.weight)
 
     @cached_property
@@ -66,8 +68,9 @@ class Proposals:
 
     def clarity(self, labels: np.ndarray) -> int:
         """How plainly right these labels of the sample are."""
-        k, family = self.problem.model.k, self.family
-        return clarity(family.flat(k + 1), self.rows, self._standardised, labels, k, family.cross)
+        k = self.problem.model.k
+        halves = self.problem.tally(self.rows, halve(self._standardised, labels, k)[2], 2 * k)
+        return clarity(self.family.flat(k + 1), self.rows, labels, halves)
 
     def fresh(self, number: int) -> Stats:
         """Kinds take turns: K-means on (S)tandardised or (W)hitened rows, (R)andom seeds, random (L)abels."""

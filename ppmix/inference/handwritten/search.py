@@ -139,7 +139,9 @@ class Search(ABC):
         first = self._settle(self._begin(self.propose.first()))
         runs, clarity, votes, starts = [first], self._clarity(first), 0, self._starts(range(2), 8)
         while clarity != PLAIN:
-            if votes >= (1 if clarity == LIKELY else 3 + few) and len(runs) > self.least_starts:
+            # Among many components, starts without swaps seldom reach even a right answer.
+            enough = (votes >= 1 or len(runs) > 3) if clarity == LIKELY else votes >= 3 + few
+            if enough and len(runs) > self.least_starts:
                 break
             if (run := next(starts, None)) is None:
                 return runs, clarity, votes, False
