@@ -203,7 +203,7 @@ def test_an_estimate_that_falls_short_of_another_or_of_the_elbo_is_set_aside():
     ("k", "x", "options", "message"),
     [
         (63, POINTS, {}, "limited to k=62"),
-        (2, POINTS, {"sample_weight": np.full(8, 0.5)}, "whole sample_weight, but row 0"),
+        (2, POINTS, {"sample_weight": np.full(8, 0.5)}, "whole sample_weight .* row 0"),
         (2, np.zeros((5, 200)), {}, r"k \* columns\^2"),
         (60, np.zeros((10**6, 1)), {}, "rows at k=60"),
         (2, POINTS, {"effort": 0}, "effort must be positive"),

@@ -13,7 +13,10 @@ import ppmix
 from ppmix import Gamma, GaussianMixture, NormalWishart, PoissonMixture
 from ppmix.compiled import blocks, lanes
 from ppmix.compiled.rows import as_rows
+from ppmix.data import as_data
 from ppmix.families import family_of
+from ppmix.inference.handwritten.degeneracy import scatter_matrices
+from ppmix.inference.handwritten.problem import Problem
 from ppmix.results import convergence
 
 POINTS = np.array(
@@ -165,6 +168,22 @@ def test_when_one_labelling_holds_all_the_mass_the_elbo_is_its_joint_density(cas
     model = replace(model, k=2, prior=prior, weights=weights)
     fit = ppmix.fit(model, x, "vb", exposure=exposure, seed=0)
     assert fit.objective == pytest.approx(exact.labellings(model, x, exposure)[1].max(), abs=1e-6)
+
+
+def test_any_few_components_of_a_pooled_pass_make_a_covariance():
+    rng = np.random.default_rng(0)
+    x = rng.normal(size=(600, 3)) * np.where(np.arange(600)[:, None] < 300, [4, 1, 1], [1, 1, 4])
+    x[:300, 1] += 12
+    x = np.column_stack([x, x.sum(axis=1) + 0.01 * rng.normal(size=600)])
+    model, halves = GaussianMixture(2, covariance="tied"), (x[:300], x[300:])
+    problem, pooled = Problem(model, as_data(model, x)), sum(np.cov(half.T, ddof=0) for half in halves) / 2
+    params = {
+        "weights": np.full(2, 0.5),
+        "means": [h.mean(axis=0) for h in halves],
+        "covariances": [pooled] * 2,
+    }
+    for scatter in scatter_matrices(problem.rows.gather(*problem.family.mixture(params), None)[0]):
+        np.testing.assert_allclose(scatter, 300 * np.tril(pooled), rtol=1e-6, atol=1e-4)
 
 
 @pytest.mark.parametrize("weight", [3, 60, 5000, 10**9])

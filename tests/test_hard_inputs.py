@@ -223,3 +223,36 @@ def test_a_point_estimate_says_that_it_has_no_draws():
 def test_a_fractional_weight_is_located_before_equal_counts_are_grouped():
     with pytest.raises(ValueError, match=r"row 2 has 0\.5"):
         ppmix.fit(PoissonMixture(2), [7, 1, 1, 1], sample_weight=[1, 1, 0.5, 0.5])
+
+
+@pytest.mark.parametrize("method", ["vb", "gibbs"])
+def test_many_dependent_columns(method):
+    rng = np.random.default_rng(0)
+    labels = np.arange(500) % 2
+    x = (rng.normal(size=(500, 3)) + 8 * labels[:, None]) @ rng.normal(size=(3, 60))
+    with pytest.raises(ValueError, match="column 3 repeats, or is a linear combination"):
+        ppmix.fit(GaussianMixture(2), x, method, seed=0)
+    model = GaussianMixture(2, prior=ppmix.NormalWishart(0.0, 0.01, 62, 1.0), covariance="tied")
+    fit = ppmix.fit(model, x, method, seed=0, **({"draws": 50} if method == "gibbs" else {}))
+    assert (fit.predict() == labels).mean() in (0, 1)
+
+
+def test_a_tied_start_far_wider_than_its_clusters():
+    noise, labels = np.random.default_rng(0).normal(size=(400, 4)), np.arange(400) % 2
+    start = {"means": [np.zeros(4), np.full(4, 1e8)], "covariances": [2.5e13 * np.eye(4)] * 2}
+    fit = ppmix.fit(GaussianMixture(2, covariance="tied"), noise + 1e8 * labels[:, None], "em", init=start)
+    pooled = (np.cov(noise[::2].T, ddof=0) + np.cov(noise[1::2].T, ddof=0)) / 2
+    np.testing.assert_allclose(fit.params["covariances"][0], pooled, atol=1e-6)
+    assert not fit.result.findings
+
+
+def test_the_predictive_of_many_huge_counts():
+    """With a weight of 10^7 the rate is all but known, and the predictive is a Poisson to a part in 10^7."""
+    fit = ppmix.fit(PoissonMixture(1), [1e9], "vb", sample_weight=[1e7])
+    new = 1e9 + np.array([0, 3e4, -7e4])
+    np.testing.assert_allclose(fit.score_samples(new), stats.poisson.logpmf(new, 1e9), atol=1e-3)
+
+
+def test_a_weight_too_large_to_count_is_refused_by_a_sampler():
+    with pytest.raises(ValueError, match=r"2\^53, but row 1 has 1e\+19"):
+        ppmix.fit(PoissonMixture(2), [1, 5, 9], "gibbs", sample_weight=[1, 1e19, 1])

@@ -18,6 +18,8 @@ from ppmix.compiled.rows import as_rows
 from ppmix.data import as_data
 from ppmix.families import family_of
 from ppmix.inference.handwritten.clarity import PLAIN, SUSPECT
+from ppmix.inference.handwritten.lloyd import cluster as cluster_whole
+from ppmix.inference.handwritten.lloyd import cluster_in_steps
 from ppmix.inference.handwritten.problem import Problem
 from ppmix.inference.handwritten.proposals import Proposals
 
@@ -71,6 +73,14 @@ def test_swaps_find_each_of_many_clusters(method):
     for seed in range(10):
         found = ppmix.fit(GaussianMixture(36), x, method, seed=seed).params["means"]
         assert np.linalg.norm(found - centres[:, None], axis=-1).min(axis=1).max() < 0.5
+
+
+def test_a_start_made_in_steps_is_the_compiled_one():
+    rows, uniforms = as_rows(blobs(2000, 3, 12)[0]), np.random.default_rng(0).random((12, 1))
+    for whole, stepped in zip(
+        *(f(rows, uniforms, 20, 1e-4, 8) for f in (cluster_whole, cluster_in_steps)), strict=True
+    ):
+        np.testing.assert_allclose(whole, stepped)
 
 
 def verdict(model, x, labels):

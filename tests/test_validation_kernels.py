@@ -2,9 +2,9 @@
 
 import numpy as np
 import pytest
+from kernels import collapsed_step, gibbs_step
 
 from ppmix import Gamma, GaussianMixture, NormalWishart, PoissonMixture, validate
-from ppmix.inference.handwritten.steps import collapsed_step, gibbs_step
 from ppmix.testing import assert_valid
 
 PLANE = NormalWishart([0, 1], 0.5, 3.5, 2.0)

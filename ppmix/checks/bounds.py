@@ -84,7 +84,7 @@ class Race:
     def samplers(self) -> dict[str, Curve]:
         """Those that these data allow in a second or so."""
         data = self.problem.data
-        if data.fractional_row is not None:
+        if data.uncountable_row is not None:
             return {}
         curves = {"gibbs": self._chain(Gibbs(*self.priors), self.problem.rows, self.passes)}
         sweeps = int(min(WORK / (COLLAPSED_COST * data.total * self.problem.work), MOST_SWEEPS))

@@ -187,13 +187,14 @@ def find_likeliest(block: Block, size: int) -> None:
 def assign_singly(block: Block, size: int, rng: np.random.Generator) -> None:
     """Give each row of weight 1 to one component, drawn by its responsibilities. Labels go to spare[1]."""
     half, uniforms, key = size // 2, block.spare[0], np.uint64(rng.random() * 2.0**64)
+    middle = 0.5 + 2.0**-33  # a uniform of exactly 0 would give its row to the first component, however far
     for r in range(half):  # SplitMix64, which needs no state between rows; each hash serves two
         z = key + np.uint64(r + 1) * np.uint64(0x9E3779B97F4A7C15)
         z = (z ^ (z >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
         z = (z ^ (z >> np.uint64(27))) * np.uint64(0x94D049BB133111EB)
         z ^= z >> np.uint64(31)
-        uniforms[r] = np.int32(z >> np.uint64(32)) * 2.0**-32 + 0.5
-        uniforms[np.uint64(half + r)] = np.int32(z) * 2.0**-32 + 0.5
+        uniforms[r] = np.int32(z >> np.uint64(32)) * 2.0**-32 + middle
+        uniforms[np.uint64(half + r)] = np.int32(z) * 2.0**-32 + middle
     last = len(block.scores) - 1
     for r in range(0, size, WIDTH):
         uniform, unplaced, label = load(block.spare, (0, r)), load(block.weight, r), splat(0.0)

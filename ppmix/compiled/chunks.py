@@ -21,7 +21,7 @@ from ppmix.compiled.rows import NO_CROSS, Rows, as_rows
 from ppmix.data import Data
 
 # Work is counted in multiply-adds, of which a core does some 10^10 a second.
-LEAST_WORK, MOST_WORK = 8e6, 1e9
+LEAST_WORK, MOST_WORK = 1.6e7, 1e9
 MOST_VALUES = 2**21  # of x in one chunk
 
 _thread = threading.local()
@@ -138,7 +138,7 @@ class Chunks(Interpreted):
         """A single chunk in memory lets a whole algorithm stay inside compiled code."""
         return self if self.lazy or len(self.starts) > 1 else as_rows(*self.parts)
 
-    gather: Any = Rows.gather
+    gather: Any = Rows.gather  # its source, run in Python, calls the `share` below
 
     def share(
         self, components: Any, log_weights: np.ndarray, rng: Any, *args: Any

@@ -5,7 +5,7 @@ import math
 import numpy as np
 
 from ppmix.compiled.jit import inlined
-from ppmix.compiled.lanes import Lanes, floor_log2, maximum, times_two_to, total, where_less
+from ppmix.compiled.lanes import Lanes, floor_log2, maximum, splat_single, times_two_to, total, where_less
 
 _SHIFT = 1.5 * 2.0**52  # adding it rounds a float to a whole number, and leaves that in the lowest bits
 _LOG2, _HALF_LOG_2PI = math.log(2.0), 0.5 * math.log(2 * math.pi)
@@ -61,13 +61,33 @@ def log(x: Lanes) -> Lanes:
 
 
 @inlined
-def lgamma(x: Lanes) -> Lanes:
-    """For positive x, by Stirling's series. Below 8, Gamma(x) = Gamma(x + 8) / (x (x + 1) ... (x + 7))."""
-    shift = 0.0 * x
-    if total(where_less(x, 8.0, 1.0, 0.0)):
-        ends = x * (x + 7.0)
-        shift = log(where_less(x, 8.0, ends * (ends + 6.0) * ((ends + 10.0) * (ends + 12.0)), 1.0))
-        x = where_less(x, 8.0, x + 8.0, x)
+def log1p(z: Lanes) -> Lanes:
+    """log(1 + z), with what rounding took from 1 + z put back. It stops at log(1e-16)."""
+    whole = maximum(1.0 + z, 1e-16)
+    return log(whole) + where_less(whole, 2.0, (z - (whole - 1.0)) * (2.0 - whole), 0.0)
+
+
+@inlined
+def _stirling_rest(x: Lanes) -> Lanes:
+    """log Gamma(x) - ((x - 1/2) log x - x + log(2 pi) / 2), for x >= 8."""
     inverse = 1.0 / x
-    series = inverse * _polynomial(_STIRLING, inverse * inverse)
-    return (x - 0.5) * log(x) - x + (_HALF_LOG_2PI + series - shift)
+    return inverse * _polynomial(_STIRLING, inverse * inverse)
+
+
+@inlined
+def lgamma(x: Lanes) -> Lanes:
+    """For positive x. Below 8, Gamma(x) = Gamma(x + 8) / (x (x + 1) ... (x + 7))."""
+    ends = x * (x + 7.0)
+    product = where_less(x, 8.0, ends * (ends + 6.0) * ((ends + 10.0) * (ends + 12.0)), 1.0)
+    x = where_less(x, 8.0, x + 8.0, x)
+    return (x - 0.5) * log(x) - x + (_HALF_LOG_2PI + _stirling_rest(x) - log(product))
+
+
+@inlined
+def lgamma_change(a: float, step: Lanes) -> Lanes:
+    """lgamma(a + step) - lgamma(a). For a large a, their large terms cancel before any rounding."""
+    other = maximum(a + step, 1e-16 * a)
+    if a < 8.0 or total(where_less(other, 8.0, 1.0, 0.0)):
+        return lgamma(other) - math.lgamma(a)
+    rests = _stirling_rest(other) - total(_stirling_rest(splat_single(a)))
+    return (other - 0.5) * log1p(step * (1.0 / a)) + step * (math.log(a) - 1.0) + rests

@@ -37,7 +37,7 @@ def seed_centres(rows: Rows, uniforms: np.ndarray) -> np.ndarray:
         weight[r] = rows.weight[r] if len(rows.weight) else 1.0
         for j in range(d):
             columns[j, r] = rows.x[r, j]
-    centres, cumulative = np.empty((len(uniforms), d)), np.empty(n)
+    centres, cumulative = np.zeros((len(uniforms), d)), np.empty(n)
     nearest, best, trial = np.full(size, np.inf), np.empty(size), np.empty(size)
     for k in range(len(centres)):
         mass, least = 0.0, np.inf

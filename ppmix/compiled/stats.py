@@ -69,26 +69,32 @@ def add(into: Stats, other: Stats) -> None:
 def with_pooled_cross(parts: Stats, whole: np.ndarray) -> Stats:
     """Give `parts` cross products whose *sum* is right: the `whole` data's, less those between the means.
 
-    That is all that a shared covariance needs. Each component takes a share like its share of the squares.
+    That is all that a shared covariance needs. Each component takes a share of them and of the squares by its rows, so
+    that any few of the components still add up to a covariance.
     """
-    k, d = parts.mean.shape
-    cross, gaps, shares, between = np.zeros((k, d, d)), np.empty((k, d)), np.empty((k, d)), np.empty(d)
+    (k, d), n = parts.mean.shape, 0.0
+    for part in range(k):
+        n += parts.n[part]
+    cross, gaps, within, sound = np.zeros((k, d, d)), np.empty((k, d)), np.empty(d), np.empty(d)
     for i in range(d):
-        n, offset, squares = 0.0, 0.0, 1e-300
+        offset, squares, between = 0.0, 0.0, 0.0
         for part in range(k):
             gaps[part, i] = parts.mean[part, i] - parts.mean[0, i]
-            n, offset = n + parts.n[part], offset + parts.n[part] * gaps[part, i]
-            squares += parts.squares[part, i]
+            offset, squares = offset + parts.n[part] * gaps[part, i], squares + parts.squares[part, i]
         for j in range(i):
-            between[j] = 0.0
+            within[j] = whole[i, j]
         for part in range(k):
             gaps[part, i] -= offset / n
-            shares[part, i], weighted = 0.5 * parts.squares[part, i] / squares, parts.n[part] * gaps[part, i]
+            weighted = parts.n[part] * gaps[part, i]
+            between += weighted * gaps[part, i]
             for j in range(i):
-                between[j] += weighted * gaps[part, j]
+                within[j] -= weighted * gaps[part, j]
+        # After a start far wider than its clusters, only rounding is left. The next pass will not be pooled.
+        sound[i] = squares > 1e-10 * between
         for part in range(k):
+            parts.squares[part, i], share = squares * parts.n[part] / n, sound[i] * parts.n[part] / n
             for j in range(i):
-                cross[part, i, j] = (whole[i, j] - between[j]) * (shares[part, i] + shares[part, j])
+                cross[part, i, j] = within[j] * sound[j] * share
     return Stats(parts.n, parts.exposure, parts.mean, parts.squares, cross)
 
 

@@ -41,12 +41,13 @@ def invert(lower: np.ndarray) -> None:
 def cholesky(matrix: np.ndarray, lower: np.ndarray) -> None:
     """Fill the lower triangle with L, where L L' = matrix. Reads the lower triangle only.
 
-    A pivot lost to rounding is held at the size of that rounding, so L always has a finite inverse.
+    A pivot lost to rounding is held at the size of that rounding, and nothing is divided by it, so L stays finite.
     """
     for i in range(len(matrix)):
-        for j in range(i + 1):
-            rest = matrix[i, j] - dot(lower[i], lower[j], j)
-            lower[i, j] = rest / lower[j, j] if j < i else sqrt(max(rest, max(1e-16 * matrix[i, i], 1e-250)))
+        for j in range(i):
+            sound = lower[j, j] * lower[j, j] > 1e-14 * matrix[j, j]
+            lower[i, j] = (matrix[i, j] - dot(lower[i], lower[j], j)) / lower[j, j] if sound else 0.0
+        lower[i, i] = sqrt(max(matrix[i, i] - dot(lower[i], lower[i], i), max(1e-16 * matrix[i, i], 1e-250)))
 
 
 @loop

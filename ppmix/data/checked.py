@@ -75,15 +75,15 @@ class Data:
         return self.take(slice(None))
 
     @property
-    def fractional_row(self) -> int | None:
-        """The first row whose weight is not a whole number."""
-        rows = np.flatnonzero(0 if self.weight is None else self.weight % 1)
+    def uncountable_row(self) -> int | None:
+        """The first row whose weight is not a number of repeats: a whole number that a float holds exactly."""
+        rows = np.flatnonzero(0 if self.weight is None else (self.weight % 1 != 0) | (self.weight > 2**53))
         return int(rows[0]) if len(rows) else None
 
     def require_whole_weights(self, who: str) -> None:
-        if (row := self.fractional_row) is not None:
+        if (row := self.uncountable_row) is not None:
             raise ValueError(
-                f"{who} gives each row a label, so it needs whole sample_weight, but row {row} has "
+                f"{who} gives each row a label, so it needs whole sample_weight up to 2^53, but row {row} has "
                 f"{float(self.weight[row]):g}; round the weights, or use em, vb or nuts"
             )
 

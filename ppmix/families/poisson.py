@@ -129,9 +129,8 @@ class NegativeBinomials(NamedTuple):
         exposure = load_like(block.exposure, r, labels)
         for i in range(self.a.shape[1]):
             a, b, count = self.a[k, i], self.b[k, i], load_like(block.x, (i, r), labels)
-            other_a = lanes.maximum(a + sign * count, 1e-16 * a)
-            log_ratio = elementary.log(lanes.maximum(1.0 + sign * exposure * (1.0 / b), 1e-16))
-            total += sign * (elementary.lgamma(other_a) - lgamma(a) - other_a * log_ratio) - count * log(b)
+            step, log_ratio = sign * count, elementary.log1p(sign * exposure * (1.0 / b))
+            total += sign * (elementary.lgamma_change(a, step) - (a + step) * log_ratio) - count * log(b)
         return total
 
     @inlined

@@ -61,7 +61,7 @@ def _before_and_after(fit: "Fit") -> list[np.ndarray]:
 
 def drift_findings(fit: "Fit", prior_known: bool) -> list[Finding]:
     posterior = fit.posterior
-    whole = fit.data.fractional_row is None
+    whole = fit.data.uncountable_row is None
     if not (posterior.meaningful.any() and whole and posterior.order.shape[1] >= LEAST_DRAWS):
         return []
     before, after = _before_and_after(fit)

@@ -104,8 +104,9 @@ def obstacle(model: Mixture, data: Data, most_work: float) -> str:
         return f"is limited to k={MAX_COMPONENTS}, got {model.k}"
     if data.lazy:
         return "needs all rows in memory, but x is a Dask collection"
-    if (row := data.fractional_row) is not None:
-        return f"labels each row, so it needs whole sample_weight, but row {row} has {data.weight[row]:g}"
+    if (row := data.uncountable_row) is not None:
+        weight = data.weight[row]
+        return f"labels each row, so it needs whole sample_weight up to 2^53, but row {row} has {weight:g}"
     cross = family_of(model, data.d).cross
     if (cells := model.k * cross**2) > MAX_CELLS:
         return f"is limited to k * columns^2 = {MAX_CELLS:,} for this covariance, got {cells:,}"

@@ -13,7 +13,7 @@ from ppmix.compiled.jit import compiled
 from ppmix.compiled.rows import Rows, as_rows
 from ppmix.compiled.stats import Stats
 from ppmix.families.weights import weight_prior
-from ppmix.inference.handwritten.collapsed import Collapsed
+from ppmix.inference.handwritten.collapsed import NEW, Collapsed
 from ppmix.inference.handwritten.gibbs import Gibbs
 from ppmix.inference.handwritten.problem import Problem
 from ppmix.inference.handwritten.trace import Trace, new_trace, put
@@ -69,7 +69,7 @@ class Chains:
         most_kept = min(MOST_KEPT, MAX_DRAW_BYTES / (32 * count * numbers))
         modes = Modes.find(self.problem, rng)
         self.chains = [start(modes.stats(number), stream) for number, stream in enumerate(rng.spawn(count))]
-        self._extend(self.chains[0], 0, 1, False)  # compile on this thread, where Ctrl-C can reach
+        self._extend(self.chains[0], 0, 1, False)  # a whole chain compiles here, where Ctrl-C can reach
         self._advance(kept // 10 if tune is None else tune, 1, keep=False)
         self._advance(kept, thin, keep=True)
         while True:
@@ -124,8 +124,6 @@ def collapsed(
     runner = Chains(Collapsed, problem, max(problem.passes_per_batch(as_rows(data.x)) // COLLAPSED_COST, 1))
 
     def start(stats: Stats, stream: np.random.Generator) -> Chain:
-        rows = as_rows(data.x, None, data.exposure, np.empty(data.n, np.int64))
-        components, weights = (prior.update(stats) for prior in runner.sampler)
-        return Chain(rows, rows.gather(components.expected(), weights.expected(), stream)[0], stream)
+        return Chain(as_rows(data.x, None, data.exposure, np.full(data.n, NEW)), stats, stream)
 
     return runner.run(start, rng, enough, chains, draws, tune)

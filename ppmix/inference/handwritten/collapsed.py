@@ -22,6 +22,8 @@ from ppmix.compiled.rows import Rows
 from ppmix.compiled.stats import Stats, regroup
 from ppmix.families.weights import Sticks, reorder
 
+NEW = -1  # the label of a row that is in no component
+
 
 @loop
 def scan(
@@ -39,13 +41,7 @@ def scan(
         alone = n[labels[row]] == 1.0  # leaving it out by a formula would keep only rounding of the prior
         if alone:
             _move(rows, row, -1.0, predictive, prior, n)
-        count = blocks.fill(block, rows.x[: row + WIDTH], rows.weight, rows.exposure[: row + WIDTH], row)
-        for r in range(WIDTH):
-            block.density[r] = -1 if alone or r >= count else labels[row + r]
-        _score(block, load(block.density, 0), predictive, weights, n)
-        blocks.normalise(block, WIDTH, False)
-        blocks.assign_singly(block, WIDTH, rng)
-        for r in range(count):
+        for r in range(_draw_labels(rows, row, alone, predictive, weights, n, block, rng)):
             drawn = np.int64(block.spare[1, r])
             if r and n[labels[row]] == 1.0:
                 break
@@ -66,6 +62,31 @@ def _move(rows: Rows, row: int, sign: float, predictive: Any, prior: Any, n: np.
     predictive.move(
         rows.labels[row], rows.x, row, rows.exposure[row] if len(rows.exposure) else 1.0, sign, prior
     )
+
+
+@loop
+def _first_labels(
+    rows: Rows, predictive: Any, weights: Sticks, n: np.ndarray, block: Block, rng: np.random.Generator
+) -> None:
+    """A chain begins with statistics but no labels. Each is drawn as for a new row."""
+    for row in range(0, len(rows.x), WIDTH):
+        for r in range(_draw_labels(rows, row, True, predictive, weights, n, block, rng)):
+            rows.labels[row + r] = block.spare[1, r]
+
+
+@loop
+def _draw_labels(
+    rows: Rows, row: int, new: bool, predictive: Any, weights: Sticks, n: np.ndarray, block: Block,
+    rng: np.random.Generator,
+) -> int:  # fmt: skip
+    """Draw labels into block.spare[1] for up to WIDTH rows from `row` on, and return how many."""
+    count = blocks.fill(block, rows.x[: row + WIDTH], rows.weight, rows.exposure[: row + WIDTH], row)
+    for r in range(WIDTH):
+        block.density[r] = NEW if new or r >= count else rows.labels[row + r]
+    _score(block, load(block.density, 0), predictive, weights, n)
+    blocks.normalise(block, WIDTH, False)
+    blocks.assign_singly(block, WIDTH, rng)
+    return count
 
 
 @loop
@@ -97,8 +118,11 @@ class Collapsed(NamedTuple):
     ) -> tuple[Any, np.ndarray, Stats, float]:
         """Returns components and log weights drawn given the new labels, their statistics and the log-likelihood."""
         (k, d), labels = stats.mean.shape, rows.labels
-        predictive = self.prior.update(stats).predictive()
-        scan(rows, predictive, self.prior, self.weight_prior, stats.n.copy(), new_block(d, k), rng)
+        predictive, block = self.prior.update(stats).predictive(), new_block(d, k)
+        if labels[0] == NEW:
+            _first_labels(rows, predictive, self.weight_prior, stats.n, block, rng)
+        else:
+            scan(rows, predictive, self.prior, self.weight_prior, stats.n.copy(), block, rng)
         stats = rows.tally(labels, k, stats.cross.shape[1])  # afresh, so that no rounding builds up
         if self.weight_prior.ordered:
             places = reorder(stats.n, self.weight_prior.alpha, rng)

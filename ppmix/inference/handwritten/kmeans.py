@@ -10,7 +10,7 @@ from ppmix.compiled.rows import Rows
 from ppmix.compiled.seeding import draw_uniforms
 from ppmix.compiled.stats import Stats
 from ppmix.inference.handwritten.degeneracy import require_distinct_rows
-from ppmix.inference.handwritten.lloyd import ROUNDS, cluster, lloyd
+from ppmix.inference.handwritten.lloyd import ROUNDS, cluster, cluster_in_steps, lloyd
 from ppmix.inference.handwritten.problem import Problem, weights_of
 from ppmix.inference.result import Result, not_converged
 from ppmix.spec import Arrays
@@ -80,6 +80,11 @@ def _best_start(
     passes = min(most, 100, 5 + problem.passes_per_batch(rows))
     tol, rounds = tol and (1e-4 if sampled else tol), 0 if n_init or not tol else ROUNDS
     votes = 0 if n_init else max(count // 5, 2)
+    if problem.is_slow_to_cluster:
+        starts = (
+            cluster_in_steps(rows, draw_uniforms(k, rng), passes, tol, rounds) for _ in range(n_init or 1)
+        )
+        return min(starts, key=lambda start: start[2])[1]
     seeds, centres = _try_starts(rows, draw_uniforms(k, rng, count), passes, tol, rounds, votes)
     return centres if sampled or not (n_init or count >= MANY_STARTS) else seeds
 

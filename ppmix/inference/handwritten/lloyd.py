@@ -1,5 +1,6 @@
 """Lloyd's iteration, and the swaps that free it from a poor start."""
 
+from inspect import unwrap
 from typing import Any
 
 import numpy as np
@@ -46,10 +47,10 @@ def cluster(
     """
     history, trial = np.empty(passes), seed_centres(space, uniforms)
     seeds, centres, lowest, doubt, labels = trial, trial, np.inf, np.inf, space.labels
-    for _ in range(rounds + 1):
+    for attempt in range(rounds + 1):
         rows = Rows(space.x, space.weight, space.exposure, np.empty(len(space.x), np.int64), space.cross)
         reached, _, used, _ = lloyd(rows, trial, history, tol)
-        if not history[used - 1] * (1 + tol) < lowest:
+        if attempt and not history[used - 1] * (1 + tol) < lowest:
             break
         seeds, centres, lowest, labels = trial, reached, history[used - 1], rows.labels
         if rounds:
@@ -57,6 +58,10 @@ def cluster(
             if doubt < WORTH_A_TRY:
                 break
     return seeds, centres, lowest, doubt, labels
+
+
+# For many rows and centres: its own source, which returns to Python between steps so that Ctrl-C can get in.
+cluster_in_steps = unwrap(cluster)
 
 
 @loop

@@ -104,6 +104,11 @@ class Problem:
         parts = self.chunks.map(_thin, self.family, unit, centres, self.sample_size / self.data.n)
         return as_rows(*map(np.concatenate, zip(*parts, strict=True)))
 
+    @property
+    def is_slow_to_cluster(self) -> bool:
+        """Whether a start of some hundred K-means passes over the sample would keep Ctrl-C waiting."""
+        return self.sample.x.size * self.model.k > BATCH_WORK / 20
+
     def for_passes(self, rows: Rows) -> Any:
         """These rows as they are, or in chunks if a few passes over them would keep Ctrl-C waiting."""
         if self.passes_per_batch(rows) > 3:

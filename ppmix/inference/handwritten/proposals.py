@@ -12,8 +12,10 @@ from ppmix.compiled.seeding import draw_uniforms
 from ppmix.compiled.stats import Stats, regroup
 from ppmix.inference.handwritten.clarity import clarity
 from ppmix.inference.handwritten.degeneracy import scatter_matrices
-from ppmix.inference.handwritten.lloyd import ROUNDS, cluster
+from ppmix.inference.handwritten.lloyd import ROUNDS, cluster, cluster_in_steps
 from ppmix.inference.handwritten.problem import Problem
+
+ROUGH = 1e-3  # a relative fall in distortion that is not worth another pass
 
 
 @compiled
@@ -30,8 +32,9 @@ def _cushion(stats: Stats, rows: int, cushion: float) -> None:
                 stats.mean[g, i] += cushion / (stats.n[g] + 1.0)
 
 
-def _cluster(space: Rows, uniforms: np.ndarray, passes: int, rounds: int = 0) -> np.ndarray:
-    return cluster(space, uniforms, passes, 1e-3, rounds)[-1]
+def _cluster(space: Rows, uniforms: np.ndarray, passes: int) -> np.ndarray:
+    """Labels after k-means++ and a few of Lloyd's passes."""
+    return cluster(space, uniforms, passes, ROUGH, 0)[-1]
 
 
 class Proposals:
@@ -63,8 +66,9 @@ class Proposals:
 
     def first(self) -> Stats:
         """K-means on standardised rows, improved by swaps."""
-        k = self.problem.model.k
-        return self._stats(self.rows, _cluster(self._standardised, draw_uniforms(k, self.rng), 5, ROUNDS), k)
+        k, start = self.problem.model.k, cluster_in_steps if self.problem.is_slow_to_cluster else cluster
+        labels = start(self._standardised, draw_uniforms(k, self.rng), 5, ROUGH, ROUNDS)[-1]
+        return self._stats(self.rows, labels, k)
 
     def clarity(self, labels: np.ndarray) -> int:
         """How plainly right these labels of the sample are."""
