@@ -75,18 +75,18 @@ def _best_start(
 ) -> np.ndarray:
     """On a few rows starts cost next to nothing, so many are tried. On more, a few are improved by swaps."""
     rows, sampled, k = problem.sample, problem.is_sampled, problem.model.k
-    affordable = min(START_WORK // (len(rows.x) * k * (problem.data.d + 4)), 40)
-    count = n_init or (affordable if affordable >= MANY_STARTS and not sampled else 2)
-    passes = min(most, 100, 5 + problem.passes_per_batch(rows))
-    tol, rounds = tol and (1e-4 if sampled else tol), 0 if n_init or not tol else ROUNDS
-    votes = 0 if n_init else max(count // 5, 2)
+    passes, rounds = min(most, 100, 5 + problem.passes_per_batch(rows)), 0 if n_init or not tol else ROUNDS
+    tol = 1e-4 if sampled and tol else tol
     if problem.is_slow_to_cluster:
-        starts = (
-            cluster_in_steps(rows, draw_uniforms(k, rng), passes, tol, rounds) for _ in range(n_init or 1)
-        )
+        starts = [cluster_in_steps(rows, u, passes, tol, rounds) for u in draw_uniforms(k, rng, n_init or 1)]
         return min(starts, key=lambda start: start[2])[1]
+    affordable = min(START_WORK // (len(rows.x) * k * (problem.data.d + 4)), 40)
+    cheap = affordable >= MANY_STARTS and not sampled
+    count = n_init or (affordable if cheap else 2)
+    votes = 0 if n_init else max(count // 5, 2)
     seeds, centres = _try_starts(rows, draw_uniforms(k, rng, count), passes, tol, rounds, votes)
-    return centres if sampled or not (n_init or count >= MANY_STARTS) else seeds
+    # Going through the winner's passes again gives the fit a whole history.
+    return seeds if cheap or (n_init and not sampled) else centres
 
 
 def _farthest(rows: Rows, start: int, centres: np.ndarray) -> tuple[float, np.ndarray]:

@@ -12,9 +12,8 @@ from ppmix.compiled.seeding import seed_centres
 from ppmix.compiled.stats import Stats
 
 ROUNDS = 8  # of swaps, at most
-WORTH_A_TRY = (
-    0.5  # a split that gains this share of what a merge loses may win once the other centres have moved
-)
+# A split that gains this share of what a merge loses may win once the other centres have moved.
+WORTH_A_TRY = 0.5
 
 
 @compiled
@@ -100,13 +99,8 @@ def _swapped(sizes: np.ndarray, halves: np.ndarray) -> tuple[np.ndarray, float]:
     Takes the sizes and means of the clusters' halves. Returns the new centres, and the first swap's gain over its loss.
     """
     k, d = len(sizes) // 2, halves.shape[1]
-    n, gains, losses, centres, partners = (
-        np.empty(k),
-        np.empty(k),
-        np.empty(k),
-        np.empty((k, d)),
-        np.zeros(k, np.int64),
-    )
+    n, centres = np.empty(k), np.empty((k, d))
+    gains, losses, partners = np.empty(k), np.empty(k), np.zeros(k, np.int64)
     for c in range(k):
         n[c], gains[c] = sizes[2 * c] + sizes[2 * c + 1], _ward(sizes, halves, 2 * c, 2 * c + 1)
         for i in range(d):

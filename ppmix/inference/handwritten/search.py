@@ -135,20 +135,22 @@ class Search(ABC):
     def _poll(self) -> tuple[list[Run], int, int, bool]:
         """The first starts, best first; the best's clarity; how many reached it; and whether that is enough."""
         few, margin = self._few_rows, 10 * SAME_HEIGHT if self.problem.is_sampled else SAME_HEIGHT
+        runs = [self._settle(self._begin(self.propose.first()))]
+        clarity, votes, starts = self._clarity(runs[0]), 0, self._starts(range(2), 8)
         # The first start has no vote: its swaps lead to the same place from anywhere, right or wrong.
-        first = self._settle(self._begin(self.propose.first()))
-        runs, clarity, votes, starts = [first], self._clarity(first), 0, self._starts(range(2), 8)
+        heights: list[float] = []
         while clarity != PLAIN:
             # Among many components, starts without swaps seldom reach even a right answer.
-            enough = (votes >= 1 or len(runs) > 3) if clarity == LIKELY else votes >= 3 + few
-            if enough and len(runs) > self.least_starts:
+            enough = (votes >= 1 or len(heights) >= 3) if clarity == LIKELY else votes >= 3 + few
+            if enough and len(heights) >= self.least_starts:
                 break
             if (run := next(starts, None)) is None:
                 return runs, clarity, votes, False
-            best, runs = runs[0], _ranked([*runs, self._settle(run, None if few else runs[0])])
-            if runs[0].value > best.value + margin:
-                clarity = self._clarity(runs[0])
-            votes = sum(each is not first and each.value > runs[0].value - margin for each in runs)
+            run, best = self._settle(run, None if few else runs[0]), runs[0]
+            runs, heights = _ranked([*runs, run]), [*heights, run.value]
+            if run.value > best.value + margin:
+                clarity = self._clarity(run)
+            votes = sum(height > runs[0].value - margin for height in heights)
         return runs, clarity, votes, True
 
     def _clarity(self, run: Run) -> int:
@@ -164,9 +166,8 @@ class Search(ABC):
         for start, settled in self._settled if run.outcome == CONVERGED else ():
             if _same(run, start):
                 return settled
-        self._settled.append(
-            (Run(run.scored, run.gathered, run.history[-1:]), self._enlarge(self._shrink(run)))
-        )
+        start = Run(run.scored, run.gathered, run.history[-1:])
+        self._settled.append((start, self._enlarge(self._shrink(run))))
         return self._settled[-1][1]
 
     def _occupied(self, run: Run) -> Stats:
@@ -223,9 +224,8 @@ class Search(ABC):
             splits = (
                 self.propose.split(stats, k, np.flatnonzero(labels == k), True) for k in range(len(stats.n))
             )
-            if (
-                better := next(filter(None, (self._improves(split, best) for split in splits)), None)
-            ) is None:
+            better = next(filter(None, (self._improves(split, best) for split in splits)), None)
+            if better is None:
                 break
             best = self._climb(better, LOOK)
         return best
