@@ -40,7 +40,13 @@ def duration(seconds: float) -> str:
 def line(row: Row) -> str:
     ratio = row.theirs / row.ours
     notes = ["**missed**"] * (ratio < row.target) + ["answers differ"] * (not row.same)
-    cells = row.job, row.case, duration(row.ours), f"{row.peer}: {duration(row.theirs)}", f"{ratio:.3g}x"
+    cells = (
+        row.job,
+        row.case,
+        duration(row.ours),
+        f"{row.peer}: {duration(row.theirs)}",
+        f"{float(f'{ratio:.3g}'):g}x",
+    )
     return f"| {' | '.join(cells)} | {', '.join([f'{row.target:g}x', *notes])} |"
 
 

@@ -64,11 +64,8 @@ def _cut(x: np.ndarray, weights: np.ndarray, members: np.ndarray) -> tuple[float
     anchor, n, first, second, low, high = x[members[0]], 0.0, 0.0, 0.0, np.inf, -np.inf
     for member in members:
         value, weight = x[np.uint64(member)], weights[np.uint64(member)] if len(weights) else 1.0
-        n, first, second = (
-            n + weight,
-            first + weight * (value - anchor),
-            second + weight * (value - anchor) ** 2,
-        )
+        deviation = value - anchor
+        n, first, second = n + weight, first + weight * deviation, second + weight * deviation * deviation
         low, high = value if value < low else low, value if value > high else high
     mean, squares = anchor + first / n, second - first * first / n
     level, n_above, sum_above, others = mean + 1e-5 * sqrt(squares / n), 0.0, 0.0, 0
