@@ -9,6 +9,8 @@ from ppmix.compiled.lanes import Lanes, floor_log2, maximum, splat_single, times
 
 _SHIFT = 1.5 * 2.0**52  # adding it rounds a float to a whole number, and leaves that in the lowest bits
 _LOG2, _HALF_LOG_2PI = math.log(2.0), 0.5 * math.log(2 * math.pi)
+# The head has few enough digits that its product with a power is exact, even without a fused multiply-add.
+_LOG2_HEAD, _LOG2_REST = 0.6931471803691238, 1.9082149292705877e-10
 
 
 def _exp_coefficients() -> tuple[float, ...]:
@@ -47,7 +49,8 @@ def exp(x: Lanes) -> Lanes:
     """For x <= 0. It stops at exp(-300), so that products never turn subnormal and slow."""
     x = maximum(x, -300.0)
     shifted = x * (1 / _LOG2) + _SHIFT
-    r = x - (shifted - _SHIFT) * _LOG2
+    power = shifted - _SHIFT
+    r = x - power * _LOG2_HEAD - power * _LOG2_REST
     return times_two_to(1.0 + r * _polynomial(_EXP, r), shifted)
 
 
