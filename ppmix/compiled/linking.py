@@ -22,28 +22,16 @@ from numba.core.typing import templates
 
 # Numba's own reference counting is atomic, which costs a quarter of a sweep on a few hundred rows. Here no two threads
 # share a count: each call from Python makes its own for the arrays that it is given, and starts no thread.
-_PLAIN_COUNTING = """
-declare void @NRT_MemInfo_call_dtor(ptr)
-
-define void @NRT_incref(ptr %count) noinline {
+_CHANGE_COUNT = """
+define void @NRT_{name}(ptr %count) noinline {{
   %none = icmp eq ptr %count, null
   br i1 %none, label %done, label %change
 change:
   %old = load i64, ptr %count
-  %new = add i64 %old, 1
+  %new = add i64 %old, {step}
   store i64 %new, ptr %count
-  br label %done
-done:
-  ret void
-}
-
-define void @NRT_decref(ptr %count) noinline {
-  %none = icmp eq ptr %count, null
-  br i1 %none, label %done, label %change
-change:
-  %old = load i64, ptr %count
-  %new = sub i64 %old, 1
-  store i64 %new, ptr %count
+  br i1 {frees}, label %check, label %done
+check:
   %unused = icmp eq i64 %new, 0
   br i1 %unused, label %free, label %done
 free:
@@ -51,8 +39,13 @@ free:
   br label %done
 done:
   ret void
-}
+}}
 """
+_PLAIN_COUNTING = (
+    "declare void @NRT_MemInfo_call_dtor(ptr)"
+    + _CHANGE_COUNT.format(name="incref", step=1, frees="false")
+    + _CHANGE_COUNT.format(name="decref", step=-1, frees="true")
+)
 
 
 class _Callee(JITCodeLibrary):

@@ -13,6 +13,12 @@ from ppmix.families.family import Family
 from ppmix.spec import Arrays
 
 
+@inlined
+def group(k: int, components: int, groups: int) -> int:
+    """Which precision matrix component k uses."""
+    return k if groups == components else k * groups // components
+
+
 @compiled
 def update_means(prior: Any, stats: Stats) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """beta' = beta + n and mean' = (beta mean + n xbar) / beta'.
