@@ -18,8 +18,8 @@ from ppmix.compiled.rows import as_rows
 from ppmix.data import as_data
 from ppmix.families import family_of
 from ppmix.inference.handwritten.clarity import PLAIN, SUSPECT
+from ppmix.inference.handwritten.lloyd import ROUNDS, cluster_in_steps
 from ppmix.inference.handwritten.lloyd import cluster as cluster_whole
-from ppmix.inference.handwritten.lloyd import cluster_in_steps
 from ppmix.inference.handwritten.problem import Problem
 from ppmix.inference.handwritten.proposals import Proposals
 
@@ -65,7 +65,7 @@ def test_clusters_that_lie_across_one_dominant_direction_are_found():
 
 
 @pytest.mark.parametrize("method", ["kmeans", "em"])
-def test_swaps_find_each_of_many_clusters(method):
+def test_each_of_many_clusters_is_found(method):
     rng = np.random.default_rng(0)
     centres = 9.0 * np.array(list(np.ndindex(6, 6)))
     labels = rng.integers(36, size=3000)
@@ -73,6 +73,18 @@ def test_swaps_find_each_of_many_clusters(method):
     for seed in range(10):
         found = ppmix.fit(GaussianMixture(36), x, method, seed=seed).params["means"]
         assert np.linalg.norm(found - centres[:, None], axis=-1).min(axis=1).max() < 0.5
+
+
+def test_swaps_mend_a_start_that_lloyd_cannot():
+    rng = np.random.default_rng(0)
+    centres = 9.0 * np.array(list(np.ndindex(6, 6)))
+    rows = as_rows(centres[rng.integers(36, size=3000)] + rng.normal(size=(3000, 2)))
+    for uniforms in rng.random(
+        (10, 36, 1)
+    ):  # one trial for each seed, which leaves some clusters without any
+        for rounds, mended in ((0, False), (ROUNDS, True)):
+            found = cluster_whole(rows, uniforms, 50, 1e-6, rounds)[1]
+            assert (np.linalg.norm(found - centres[:, None], axis=-1).min(axis=1).max() < 0.5) == mended
 
 
 def test_a_start_made_in_steps_is_the_compiled_one():
